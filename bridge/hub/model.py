@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import numpy.typing as npt
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -71,22 +72,22 @@ class Port:
     def to_dict(self) -> dict[str, Any]:
         mapping = {"perm": list(self.order), "scale": self.scale, "zero_point": self.zero_point}
         if self.codes is not None and self.quantization:
-            mapping["codes"] = {
-                "dtype": self.codes.name,
-                "scale": self.quantization[0],
-                "zero_point": self.quantization[1],
-            }
+            scale, zero_point = self.quantization
+            mapping["codes"] = {"dtype": self.codes.name, "scale": scale, "zero_point": zero_point}
         return {"name": self.name, "dtype": self.dtype.name, "shape": list(self.shape)} | mapping
 
     def __str__(self) -> str:
-        changes = [f"{'minus' if self.zero_point > 0 else 'plus'} {abs(self.zero_point):g}"] * bool(self.zero_point)
-        changes += [f"times {self.scale:g}"] * (self.scale != 1)
+        parts = [f"{self.name!r}: {self.dtype.name} {show(self.shape)}"]
+        if self.zero_point:
+            parts.append(f"{'minus' if self.zero_point > 0 else 'plus'} {abs(self.zero_point):g}")
+        if self.scale != 1:
+            parts.append(f"times {self.scale:g}")
         if self.codes is not None and self.quantization:
-            changes += [
-                f"as {self.codes.name} with scale {self.quantization[0]:.9g} and zero point {self.quantization[1]}"
-            ]
-        changes += [f"transposed to {show(self.carried_shape)}"] * (self.order != tuple(sorted(self.order)))
-        return ", ".join([f"{self.name!r}: {self.dtype.name} {show(self.shape)}", *changes])
+            scale, zero_point = self.quantization
+            parts.append(f"as {self.codes.name} with scale {scale:.9g} and zero point {zero_point}")
+        if self.order != tuple(sorted(self.order)):
+            parts.append(f"transposed to {show(self.carried_shape)}")
+        return ", ".join(parts)
 
     def transposed(self, perm: Sequence[int]) -> "Port":
         return replace(self, perm=tuple(self.order[axis] for axis in perm))
@@ -98,14 +99,12 @@ class Port:
 
     def codes_of(self, real: np.ndarray) -> np.ndarray:
         assert self.quantization is not None
-        codes, limits = np.rint(real / self.quantization[0]) + self.quantization[1], np.iinfo(self.dtype)
-        return np.asarray(np.clip(codes, limits.min, limits.max)).astype(self.dtype)
+        return nearest_codes(real, *self.quantization, self.dtype)
 
     def encode(self, tensor: np.ndarray, dtype: np.dtype) -> np.ndarray:
         tensor = self.typed(tensor)
         if self.codes is not None and self.quantization:
-            (scale, zero_point), limits = self.quantization, np.iinfo(self.codes)
-            tensor = np.clip(np.rint(tensor / np.float32(scale)) + zero_point, limits.min, limits.max)
+            tensor = nearest_codes(tensor, *self.quantization, self.codes)
         if (self.scale, self.zero_point) != (1, 0):
             tensor = (tensor.astype(np.float64) - self.zero_point) * self.scale
         return np.array(tensor.transpose(self.perm) if self.perm else tensor, dtype, order="C")
@@ -117,9 +116,8 @@ class Port:
             carried = carried.reshape(sizes)
         tensor = carried.transpose(inverse(self.order)) if carried.ndim == len(self.shape) else carried
         if self.codes is not None and self.quantization:
-            return (tensor.astype(self.codes).astype(np.float32) - self.quantization[1]) * np.float32(
-                self.quantization[0]
-            )
+            scale, zero_point = self.quantization
+            return (tensor.astype(self.codes).astype(np.float32) - zero_point) * np.float32(scale)
         if (self.scale, self.zero_point) != (1, 0):
             return tensor.astype(np.float64) / self.scale + self.zero_point
         return self.typed(tensor)
@@ -169,6 +167,14 @@ class Written:
     probes: list[Probe]
     summary: str
     outputs: list[Port] | None = None  # if writing added an approximation of its own to the hub's
+
+
+def nearest_codes(real: np.ndarray, scale: npt.ArrayLike, zero_point: npt.ArrayLike, dtype: np.dtype) -> np.ndarray:
+    """As QuantizeLinear: in float32 at the least, with ties to even, and saturated."""
+    limits = np.iinfo(dtype)
+    with np.errstate(all="ignore"):
+        codes = np.rint(real / np.asarray(scale, np.float32)).astype(np.float64) + zero_point
+        return np.asarray(np.clip(codes, limits.min, limits.max)).astype(dtype)
 
 
 def show(shape: Shape) -> str:

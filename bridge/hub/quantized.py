@@ -17,7 +17,7 @@ import onnx_ir as ir
 from bridge.hub import kinds
 from bridge.hub.builder import Builder
 from bridge.hub.fixed_point import round_away
-from bridge.hub.model import Hub
+from bridge.hub.model import Hub, nearest_codes
 from bridge.hub.values import FLOAT32, data_of, dtype_of, input_at, inputs_of, mark_of, rank_of, shape_of
 
 # These give the same on codes as on the numbers that the codes stand for. Concat, Max and Min read all their operands.
@@ -69,6 +69,10 @@ class Affine:
         shape = [-1] + [1] * (rank - 1 - self.axis) if self.per_channel else []
         return self.scale.reshape(shape), self.zero_point.astype(np.float32).reshape(shape)
 
+    def codes(self, real: np.ndarray) -> np.ndarray:
+        """As QuantizeLinear gives them, with ties to even."""
+        return nearest_codes(real, *self.spread(real.ndim), self.dtype)
+
     def real(self, codes: np.ndarray) -> np.ndarray:
         scale, zero_point = self.spread(codes.ndim)
         return np.asarray((codes.astype(np.float32) - zero_point) * scale)
@@ -117,9 +121,11 @@ def declare_outputs(hub: Hub) -> None:
     for index, port in enumerate(hub.outputs):
         value, marks = hub.graph.outputs[index], []
         while (node := value.producer()) is not None:
-            marks += [mark] if (mark := mark_of(value)) else []
+            if (mark := mark_of(value)) is not None:
+                marks.append(mark)
             if node.op_type not in MOVES:
                 break
             value = inputs_of(node)[0]
-        steps, relative = (max((getattr(mark, name) for mark in marks), default=0.0) for name in ("steps", "relative"))
+        steps = max((mark.steps for mark in marks), default=0.0)
+        relative = max((mark.relative for mark in marks), default=0.0)
         hub.outputs[index] = replace(port, steps=steps, relative=relative)
