@@ -3,14 +3,14 @@
 import mmap
 
 from bridge.files import ModelFile
-from bridge.frontends.onnx import control, quantized, shapes, upgrades
+from bridge.frontends.onnx import control, quantized, shapes, upgrades, windows  # noqa: F401 (they register)
 from bridge.frontends.onnx.interface import lower
 from bridge.frontends.onnx.lowering import OPERATORS
 from bridge.frontends.onnx.reading import opset_of, read
 from bridge.hub.model import Hub
 from bridge.options import Options
 
-__all__ = ["OPERATORS", "control", "load", "quantized", "recognises", "shapes", "upgrades"]
+__all__ = ["census", "load", "operators", "recognises"]
 
 _IR_VERSION_KEY = 0x08
 _LATER_KEYS = b"\x12\x1a\x22\x28\x32\x3a\x42"

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.frontends.onnx.lowering import OPERATORS, Lowering
-from bridge.frontends.onnx.upgrades import explicit_pads
+from bridge.frontends.onnx.windows import explicit_pads
 from bridge.hub.quantized import affine_of
 from bridge.hub.values import constant, data_of, dtype_of, rank_of, shape_of
 
@@ -62,7 +62,7 @@ def _bias(b: Lowering, bias: Maybe, x_scale: Maybe, weight_scale: Maybe, alpha: 
 def _conv(b: Lowering, x: ir.Value, *rest: Maybe, **window: Any) -> ir.Value:
     bias = _bias(b, (*rest, None)[7], rest[0], rest[3])
     operands = [_real(b, x, *rest[:2]), _real(b, *rest[2:5]), bias]
-    return _layer(b, "Conv", operands, x, *rest[5:7], **explicit_pads(operands, window))
+    return _layer(b, "Conv", operands, x, *rest[5:7], **explicit_pads(x, rest[2], window))
 
 
 def _binary(kind: str, b: Lowering, x: ir.Value, *rest: Maybe) -> ir.Value:
@@ -84,7 +84,7 @@ def _unary(kind: str, b: Lowering, x: ir.Value, *rest: Maybe, **attributes: Any)
     if attributes.pop("opset", 13) < 13 and attributes.get("axis", -1) not in (-1, rank_of(x) - 1):
         raise UnsupportedError("it flattens its axes as before opset 13; quantize the model at a later opset")
     real = _real(b, x, *rest[:2])
-    return _layer(b, kind, [real], x, *rest[2:], **explicit_pads([real, None], attributes))
+    return _layer(b, kind, [real], x, *rest[2:], **explicit_pads(x, None, attributes))
 
 
 @OPERATORS.register("com.microsoft.QLinearConcat")

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.frontends.onnx.lowering import OPERATORS, Held, Lowering
 from bridge.hub import kinds
-from bridge.hub.values import constant, data_of, dtype_of, is_static, rank_of, shape_of, size_of, static_shape
+from bridge.hub.values import constant, data_of, dtype_of, is_static, shape_of, size_of, static_shape
 
 Results = list[ir.Value] | ir.Value
 
@@ -80,70 +80,6 @@ def _resize(b: Lowering, x: ir.Value, *operands: ir.Value | None, **attributes: 
             raise UnsupportedError("it shrinks one axis and grows another; export the model with opset 11 or later")
         rules["nearest_mode"] = "ceil"
     return b.checked("Resize", 1, x, None, scales, mode=mode, **rules)
-
-
-@OPERATORS.register("AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool")
-def _window(b: Lowering, *operands: ir.Value | None, **attributes: Any) -> Results:
-    attributes = explicit_pads(operands, attributes)
-    results = b.copied(*operands, **attributes)
-    if attributes.get("ceil_mode") and "auto_pad" not in attributes and (x := operands[0]):
-        return _without_empty_windows(b, x, results, attributes)
-    return results
-
-
-def _without_empty_windows(b: Lowering, x: ir.Value, results: list[ir.Value], given: dict[str, Any]) -> Results:
-    """Runtimes drop a last window that starts in the padding. Before opset 22, ONNX's own shapes still count it."""
-    ones = [1] * (rank_of(x) - 2)
-    before, after = np.reshape(given.get("pads") or [0] * 2 * len(ones), (2, -1))
-    sizes, counts = (np.array([size or 0 for size in shape_of(each)[2:]]) for each in (x, results[0]))
-    strides, reach = np.array(given.get("strides", ones)), np.subtract(given["kernel_shape"], 1)
-    if not (is_empty := (sizes > 0) & ((counts - 1) * strides >= before + sizes)).any():
-        return results
-    needed = (counts - 2) * strides + reach * given.get("dilations", ones) + 1 - before - sizes
-    after = np.where(is_empty, needed, after)
-    if after.min() < 0:
-        if len(results) > 1:
-            raise UnsupportedError("its indices with ceil_mode and strides beyond its window are not handled")
-        x = b.op("Pad", x, [0] * (rank_of(x) + 2) + np.minimum(after, 0).tolist())
-    return b.copied(x, **given | {"pads": [*before.tolist(), *np.maximum(after, 0).tolist()]})
-
-
-def explicit_pads(operands: Sequence[ir.Value | None], attributes: dict[str, Any]) -> dict[str, Any]:
-    """`auto_pad` stays only where the image's size is dynamic."""
-    rest = {name: value for name, value in attributes.items() if name != "auto_pad"}
-    x, mode = operands[0], attributes.get("auto_pad", "NOTSET")
-    if x is None or not mode.startswith("SAME"):
-        return rest | ({"pads": None} if mode == "VALID" else {})
-    kernel = attributes.get("kernel_shape") or (shape_of(operands[1])[2:] if operands[1] else ())
-    sizes, ones = shape_of(x)[2:], [1] * (rank_of(x) - 2)
-    strides, dilations = attributes.get("strides", ones), attributes.get("dilations", ones)
-    is_known = None not in kernel and (None not in sizes or strides == ones)
-    if not is_known or {len(kernel), len(strides), len(dilations)} != {len(ones)} or min(strides, default=1) < 1:
-        return attributes
-    spare = (np.array([size or 1 for size in sizes]) - 1) % strides
-    return rest | _halved(np.maximum((np.array(kernel) - 1) * dilations - spare, 0), mode) | {"ceil_mode": None}
-
-
-def _halved(totals: np.ndarray, mode: str) -> dict[str, Any]:
-    before = totals // 2 if mode == "SAME_UPPER" else totals - totals // 2
-    return {"pads": [*before.tolist(), *(totals - before).tolist()]}
-
-
-@OPERATORS.register("ConvTranspose")
-def _conv_transpose(b: Lowering, x: ir.Value, weight: ir.Value, *bias: ir.Value | None, **attributes: Any) -> Results:
-    mode, wanted = attributes.get("auto_pad", "NOTSET"), attributes.get("output_shape")
-    rest = attributes | {"auto_pad": None, "output_shape": None}
-    if wanted is None and not mode.startswith("SAME"):
-        return b.copied(x, weight, *bias, **rest)
-    if not (is_static(x) and is_static(weight)):
-        return b.copied(x, weight, *bias, **attributes)
-    sizes = np.array(static_shape(x)[2:])
-    strides, extra = attributes.get("strides", 1), attributes.get("output_padding", 0)
-    full = (sizes - 1) * strides + (np.array(static_shape(weight)[2:]) - 1) * attributes.get("dilations", 1) + 1 + extra
-    totals = full - (sizes * strides if wanted is None else wanted[-len(sizes) :])
-    if wanted is not None and totals.min() < 0:
-        rest["output_padding"] = (extra - np.minimum(totals, 0)).tolist()
-    return b.copied(x, weight, *bias, **rest | _halved(np.maximum(totals, 0), mode))
 
 
 @OPERATORS.register("BatchNormalization")

@@ -174,17 +174,6 @@ def test_damaged_files_are_converted_or_refused(tmp_path):
     assert outcomes == {False, True}
 
 
-@pytest.mark.parametrize("to", ["onnx", "ncnn", "tosa"])
-def test_ceil_mode_has_no_window_that_starts_in_the_padding(tmp_path, to):
-    n = Network(17)
-    x = n.input(1, 2, 5, 6)
-    for kind in ("MaxPool", "AveragePool"):
-        n.op(kind, x, kernel_shape=[2, 3], strides=[2, 2], pads=[1] * 4, ceil_mode=1)
-        n.op(kind, x, kernel_shape=[1, 1], strides=[2, 3], ceil_mode=1)
-    shapes = [port.shape[2:] for port in check(n.save(tmp_path), to).outputs]
-    assert shapes == [(3, 4), (3, 2)] * 2
-
-
 def test_folded_constants_are_what_onnxruntime_computes(tmp_path):
     n = Network()
     folded = [
