@@ -116,7 +116,6 @@ def convert(
     path = _output_path(file, output, target)
     announce(f"reading {file.path.name}")
     origin, hub = formats.load(file, source_format, options)
-    whole = copy_hub(hub) if verify and outputs is not None else None
     if options.outputs is not None:
         cut(hub, options.outputs)
     for flag, choice, owner in (("--entry", entry, "MLIR"), ("--signature", signature, "TFLite")):
@@ -133,7 +132,7 @@ def convert(
         if reference is not None:
             from bridge.checking.conversion import Job, check_conversion
 
-            job = Job(file, origin, whole or reference, reference, hub, target, written, options)
+            job = Job(file, origin, reference, hub, target, written, options)
             findings = check_conversion(job, checks)
             if report is not None:
                 findings.save_page(report)

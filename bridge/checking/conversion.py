@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from bridge.checking import inputs
-from bridge.checking.adapting import Selected
 from bridge.checking.comparing import Comparison
 from bridge.checking.measuring import Tolerance, precision_of
 from bridge.checking.report import Leg, Report
@@ -26,7 +25,6 @@ from bridge.progress import announce
 class Job:
     file: ModelFile
     source: Source
-    whole: Hub  # with the source's own outputs
     reference: Hub  # as near to the source as the hub gets
     prepared: Hub  # what the backend was given
     target: Target
@@ -91,12 +89,11 @@ def _states(job: Job) -> list[Port]:
 
 def _source_runner(job: Job, leg: Leg, report: Report, worker: Worker) -> Runner | None:
     try:
-        runner: Runner = runtime_of(job.source.name).for_source(job.file, job.whole, job.options, worker)
-        if job.options.outputs is not None:
-            runner = Selected(runner, job.reference.outputs, [port.name for port in job.whole.outputs])
+        runner: Runner = runtime_of(job.source.name).for_source(job.file, job.reference, job.options, worker)
     except NotRunnable as error:
         leg.reason = str(error)
         return None
     leg.reference = f"{job.source.title} ({runner.runtime})"
-    report.notes += [runner.caveat] * bool(runner.caveat)
+    if runner.caveat:
+        report.notes.append(runner.caveat)
     return runner

@@ -1,11 +1,16 @@
 import shlex
 import shutil
 
+import onnx
 import pytest
 
 import bridge
+from bridge.tosa.graph import DType, Operator, Tensor
+from tests.frontends.tosa.both import saved
 from tests.harness import MODELS, check, operators
 from tests.networks import Network
+from tests.tflite.building import Graph
+from tests.tosa import graphs
 
 
 @pytest.mark.parametrize("suffix", ["tflite", "tosa"])
@@ -37,3 +42,47 @@ def test_a_refusal_suggests_the_cut_that_works(tmp_path):
 def test_an_unknown_name_gets_its_neighbours(tmp_path):
     with pytest.raises(bridge.BridgeError, match="similar names are 'Relu_1:0'"):
         check(detector(tmp_path), "onnx", outputs=["relu_1"])
+
+
+# Each of these has two heads that end in an operator that no runtime knows, and an input that only such a one reads.
+def custom_tflite(folder):
+    g = Graph()
+    x, extra = g.input([2, 3]), g.input([2, 3])
+    heads = []
+    for kind in ("TANH", "LOGISTIC"):
+        heads.append(g.op(kind, [x], shape=[2, 3]))
+        g.op("Decode", [heads[-1], extra], custom=b"?", shape=[2, 3])
+    return g.save(folder), [g.table.tensors[head.index].name for head in heads]
+
+
+def custom_onnx(folder):
+    n = Network()
+    x, extra = n.input(2, 3), n.input(2, 3)
+    heads, ends = [], []
+    for kind in ("Tanh", "Sigmoid"):
+        heads.append(n.op(kind, x))
+        ends.append(n.op("com.example.Decode", heads[-1], extra))
+    model = n.model(*ends)
+    for output in model.graph.output:
+        output.type.CopyFrom(n.inputs[0].type)
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx", heads
+
+
+def custom_tosa(folder):
+    s = graphs.Sketch()
+    x, extra = s.input("fp32", 2, 3), s.input("fp32", 2, 3)
+    attributes = graphs.custom().main.operators[-1].attributes
+    heads, ends = [], []
+    for kind in ("TANH", "SIGMOID"):
+        heads.append(s.op(kind, x))
+        ends.append(Tensor(f"decoded_{kind}", DType.FP32, (2, 3)))
+        s.operators.append(Operator("CUSTOM", [heads[-1], extra], ends[-1:], attributes))
+    return saved(s.graph(*ends), folder), [head.name for head in heads]
+
+
+@pytest.mark.parametrize("build", [custom_tflite, custom_onnx, custom_tosa])
+def test_the_source_runs_without_the_part_that_was_cut_off(tmp_path, build):
+    source, heads = build(tmp_path)
+    conversion = check(source, "onnx", outputs=heads, layers=True)
+    assert [output.name for output in conversion.report.legs[0].outputs] == heads

@@ -1,22 +1,30 @@
 """LiteRT's interpreter, with no delegate unless one is asked for."""
 
+import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import flatbuffers
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 Tensors = Mapping[int, np.ndarray]  # by their indices in the subgraph
 
 
 def run(
-    path: str, kernels: str, subgraph: int, feeds: Sequence[Tensors], wanted: Sequence[int], forced: Sequence[int]
+    path: str,
+    kernels: str,
+    subgraph: int,
+    kept: Sequence[int] | None,
+    feeds: Sequence[Tensors],
+    wanted: Sequence[int],
+    forced: Sequence[int],
 ) -> list[list[np.ndarray]]:
-    """The readers of a `forced` tensor get the one that is fed in its place."""
+    """Runs the `kept` operators, or all. The readers of a `forced` tensor get the one that is fed in its place."""
     warnings.simplefilter("ignore")
-    content, stand_ins = _opened(Path(path).read_bytes(), subgraph, wanted, forced)
+    content, stand_ins = _opened(Path(path).read_bytes(), subgraph, kept, wanted, forced)
     answers = []
     for feed in feeds:  # a new interpreter is the only way to reset resource variables
         interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType[kernels])
@@ -32,20 +40,20 @@ def run(
     return answers
 
 
-def _opened(content: bytes, index: int, wanted: Sequence[int], forced: Sequence[int]) -> tuple[bytes, dict[int, int]]:
+def _opened(
+    content: bytes, index: int, kept: Sequence[int] | None, wanted: Sequence[int], forced: Sequence[int]
+) -> tuple[bytes, dict[int, int]]:
     """The model with the subgraph first and `wanted` among its outputs; and the new input for each of `forced`."""
-    import copy
-
-    from ai_edge_litert import schema_py_generated as schema
-
     root = schema.Model.GetRootAs(content)
-    if not index and not forced and set(wanted) <= set(root.Subgraphs(0).OutputsAsNumpy().tolist()):
+    if not index and not forced and kept is None and set(wanted) <= set(root.Subgraphs(0).OutputsAsNumpy().tolist()):
         return content, {}
     model = schema.ModelT.InitFromObj(root)
     for buffer in model.buffers:
         if buffer.offset > 1:
             buffer.data, buffer.offset, buffer.size = np.frombuffer(content, np.uint8, buffer.size, buffer.offset), 0, 0
     main = model.subgraphs[0] = copy.deepcopy(model.subgraphs[index])  # no operator can call the first subgraph
+    if kept is not None:
+        main.operators, main.outputs = [main.operators[place] for place in kept], []
     stand_ins = {tensor: len(main.tensors) + place for place, tensor in enumerate(forced)}
     main.tensors += [main.tensors[tensor] for tensor in forced]
     main.inputs = [*(() if main.inputs is None else main.inputs), *stand_ins.values()]

@@ -1,7 +1,7 @@
 """MLIR in the TOSA dialect, which Arm's reference model runs once it is a flatbuffer."""
 
 from bridge.checking.runner import NoRuntime, Runner
-from bridge.checking.runtimes.tosa import TosaRunner, call_tool
+from bridge.checking.runtimes.tosa import TosaRunner, call_tool, ending_at
 from bridge.checking.worker import RunFailure, Worker
 from bridge.files import ModelFile, open_model
 from bridge.frontends.mlir import tosa_graph
@@ -15,7 +15,7 @@ from bridge.tosa.validation import requirements
 def for_source(file: ModelFile, hub: Hub, options: Options, worker: Worker) -> Runner:
     if (graph := tosa_graph(file, options)) is None:
         raise NoRuntime("no runtime runs the TF dialect; compare the result with your model in TensorFlow")
-    runner = TosaRunner(graph, None, hub, worker)
+    runner = TosaRunner(graph if options.outputs is None else ending_at(graph, hub.outputs), None, hub, worker)
     runner.caveat = "Arm's reference model ran the MLIR file as bridge read it"
     return runner
 

@@ -1,6 +1,6 @@
 """ONNX files, and the hub itself, in onnxruntime."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +8,7 @@ import onnx
 
 from bridge.backends import onnx as backend
 from bridge.checking.runner import Run, Runner, Sample, Tensors, carried, first_probes, ports_of, versioned
+from bridge.checking.runtimes.pruning import Step, needed
 from bridge.checking.worker import RunFailure, Worker
 from bridge.files import ModelFile
 from bridge.hub.model import Hub, Port, Probe, Written
@@ -16,14 +17,16 @@ from bridge.options import Options
 
 
 class OnnxRunner(Runner):
-    def __init__(self, path: Path, hub: Hub, probes: Sequence[Probe], worker: Worker, *, optimize: bool) -> None:
+    def __init__(
+        self, path: Path, hub: Hub, probes: Sequence[Probe], worker: Worker, *, optimize: bool, is_cut: bool = False
+    ) -> None:
         self.runtime = versioned("onnxruntime", "onnxruntime")
         self.inputs, self.outputs = hub.inputs, hub.outputs
         self._states = [Port(state.name, state.initial.dtype, state.initial.shape) for state in hub.states]
         self._input_types = [dtype_of(value) for value in hub.graph.inputs]
         self._probes = first_probes(probes)
         self.layers = ports_of(self._probes)
-        self._path, self._worker, self._optimize = path, worker, optimize
+        self._path, self._worker, self._optimize, self._is_cut = path, worker, optimize, is_cut
 
     def run(self, samples: Sequence[Sample], watch: Sequence[str] = ()) -> list[Run]:
         return self._run(samples, watch, [{}] * len(samples))
@@ -33,12 +36,14 @@ class OnnxRunner(Runner):
 
     def _run(self, samples: Sequence[Sample], watch: Sequence[str], given: Sequence[Tensors]) -> list[Run]:
         model = onnx.load(self._path, "protobuf", load_external_data=False)
+        if self._is_cut:
+            _end_at(model.graph, [port.name for port in self.outputs])
         stored = {tensor.name for tensor in model.graph.initializer}
         names = [value.name for value in model.graph.input if value.name not in stored]
         outputs = [value.name for value in model.graph.output]
         wanted = list(dict.fromkeys([*outputs, *(self._probes[name].name for name in watch)]))
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted[len(set(outputs)) :])
-        stand_ins = _cut(model.graph, [self._probes[name] for name in given[0]])
+        stand_ins = _add_stand_ins(model.graph, [self._probes[name] for name in given[0]])
         feeds = [
             dict(zip(names, map(Port.encode, self.inputs, sample, self._input_types), strict=True))
             | {stand_ins[self._probes[name].name]: carried(self._probes[name], x) for name, x in tensors.items()}
@@ -46,7 +51,7 @@ class OnnxRunner(Runner):
         ]
         # Fused 8-bit kernels round in their own way; the check is of what the file says.
         optimize = self._optimize and not any(node.op_type == "DequantizeLinear" for node in model.graph.node)
-        source = model.SerializeToString() if watch else str(self._path)
+        source = model.SerializeToString() if watch or self._is_cut else str(self._path)
         del model
         if self._optimize and not (optimize or watch):  # it must still load as its users load it
             self._worker.call("onnx", 1, source, str(self._path.parent), True, [], wanted)
@@ -67,7 +72,7 @@ def for_source(file: ModelFile, hub: Hub, options: Options, worker: Worker) -> R
     marks = filter(None, (mark_of(value) for node in hub.graph for value in node.outputs))
     ports = (Port(mark.name, mark.dtype, mark.shape, mark.origin) for mark in marks)
     probes = [Probe(port, port.name, port.dtype, port.shape) for port in ports]
-    return OnnxRunner(file.path, hub, probes, worker, optimize=False)
+    return OnnxRunner(file.path, hub, probes, worker, optimize=False, is_cut=options.outputs is not None)
 
 
 def for_written(written: Written, hub: Hub, worker: Worker) -> Runner:
@@ -78,10 +83,20 @@ def for_written(written: Written, hub: Hub, worker: Worker) -> Runner:
     return OnnxRunner(written.files[0], hub, written.probes, worker, optimize=True)
 
 
-def _cut(graph: onnx.GraphProto, probes: Sequence[Probe]) -> dict[str, str]:
+def _end_at(graph: onnx.GraphProto, names: Sequence[str]) -> None:
+    steps = [
+        Step([name for each in _nodes([node]) for name in each.input], set(node.output) - {""}) for node in graph.node
+    ]
+    for index in sorted(set(range(len(steps))) - set(needed(steps, names)), reverse=True):
+        del graph.node[index]
+    del graph.output[:]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+
+
+def _add_stand_ins(graph: onnx.GraphProto, probes: Sequence[Probe]) -> dict[str, str]:
     """Makes the readers of each probe read a new input instead, and returns the names of those."""
     stand_ins = {probe.name: f"{probe.name}\x01given" for probe in probes}
-    for node in _nodes(graph):
+    for node in _nodes(graph.node):
         node.input[:] = [stand_ins.get(name, name) for name in node.input]
     for probe in probes:
         code = onnx.helper.np_dtype_to_tensor_dtype(probe.dtype)
@@ -89,9 +104,10 @@ def _cut(graph: onnx.GraphProto, probes: Sequence[Probe]) -> dict[str, str]:
     return stand_ins
 
 
-def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
+def _nodes(outer: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """With those in their branches and bodies."""
+    for node in outer:
         yield node
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _nodes(attribute.g)
+                yield from _nodes(attribute.g.node)

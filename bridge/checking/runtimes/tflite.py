@@ -1,17 +1,19 @@
 """TFLite in LiteRT, on its reference kernels."""
 
+import dataclasses
 import importlib.util
 from collections.abc import Sequence
 
 import numpy as np
 
 from bridge.checking.runner import NotRunnable, Run, Runner, Sample, Tensors, versioned
+from bridge.checking.runtimes.pruning import Step, needed
 from bridge.checking.worker import Worker
 from bridge.files import ModelFile
 from bridge.frontends.tflite.tensors import is_quantized, port_of
-from bridge.hub.model import Hub
+from bridge.hub.model import Hub, Port
 from bridge.options import Options
-from bridge.tflite.graph import Model, Operator, Tensor
+from bridge.tflite.graph import Operator, Signature, Subgraph, Tensor
 from bridge.tflite.reading import read
 
 # Where the reference kernels cannot serve: LiteRT's name for those that can, ours, and why.
@@ -23,6 +25,7 @@ _OTHER_KERNELS = {
         "the reference kernel leaves a channel out of its window",
     ),
 }
+_CALLING = ("IF", "WHILE")
 
 
 class LiteRtRunner(Runner):
@@ -30,28 +33,29 @@ class LiteRtRunner(Runner):
         if importlib.util.find_spec("ai_edge_litert") is None:
             raise NotRunnable("LiteRT is not installed: pip install 'onnx-bridge[litert]'")
         model = read(file.data)
-        self._kernels, title = self._choose_kernels(model)
+        signature = model.signature(options.signature)
+        self._main = signature.subgraph
+        self._kept: list[int] | None = None  # the indices of the operators to run, if not all
+        if options.outputs is not None:
+            self._main, self._kept = _ending_at(signature, hub.outputs)
+        self._kernels, title = self._choose_kernels(
+            [self._main if each is signature.subgraph else each for each in model.subgraphs]
+        )
         self.runtime = f"{versioned('LiteRT', 'ai-edge-litert')}, {title}"
-        self._main = model.signature(options.signature).subgraph
-        self.inputs = [
-            port_of(tensor, port.shape, port.name) for tensor, port in zip(self._main.inputs, hub.inputs, strict=True)
-        ]
-        self.outputs = [
-            port_of(tensor, port.shape, port.name) for tensor, port in zip(self._main.outputs, hub.outputs, strict=True)
-        ]
+        self.inputs, self.outputs = _ports(self._main.inputs, hub.inputs), _ports(self._main.outputs, hub.outputs)
         self._inner = {tensor.name: tensor for op in self._main.operators for tensor in op.outputs if _can_show(tensor)}
         self.layers = {name: port_of(tensor, tensor.shape) for name, tensor in self._inner.items()}
         self._path, self._worker = file.path, worker
 
-    def _choose_kernels(self, model: Model) -> tuple[str, str]:
-        operators = [operator for subgraph in model.subgraphs for operator in subgraph.operators]
+    def _choose_kernels(self, subgraphs: Sequence[Subgraph]) -> tuple[str, str]:
+        operators = [operator for subgraph in subgraphs for operator in subgraph.operators]
         if any(map(_divides_wrongly, operators)):
             raise NotRunnable("LiteRT's quantized DIV shifts by over 31 bits for a small numerator, and gives noise")
         used = {operator.title for operator in operators}
         for name, (kernels, title, why) in _OTHER_KERNELS.items():
             if name not in used:
                 continue
-            if any(is_quantized(tensor) for subgraph in model.subgraphs for tensor in subgraph.tensors):
+            if any(is_quantized(tensor) for subgraph in subgraphs for tensor in subgraph.tensors):
                 raise NotRunnable(f"the model has {name}: {why}, and LiteRT's other kernels round in another way")
             self.caveat = f"LiteRT ran the model on its {title}, because of {name}: {why}"
             return kernels, title
@@ -76,10 +80,9 @@ class LiteRtRunner(Runner):
             for sample, tensors in zip(samples, given, strict=True)
         ]
         indices = [[tensor.index for tensor in tensors] for tensors in (wanted, forced)]
+        job = str(self._path), self._kernels, main.index, self._kept, feeds, *indices
         runs = []
-        for answer in self._worker.call(
-            "tflite", len(feeds), str(self._path), self._kernels, main.index, feeds, *indices
-        ):
+        for answer in self._worker.call("tflite", len(feeds), *job):
             values = dict(zip(wanted, answer, strict=True))
             for detector in detectors:
                 _clear_unused_rows(detector, values)
@@ -89,6 +92,22 @@ class LiteRtRunner(Runner):
 
 def for_source(file: ModelFile, hub: Hub, options: Options, worker: Worker) -> Runner:
     return LiteRtRunner(file, hub, options, worker)
+
+
+def _ports(tensors: Sequence[Tensor], like: Sequence[Port]) -> list[Port]:
+    return [port_of(tensor, port.shape, port.name) for tensor, port in zip(tensors, like, strict=True)]
+
+
+def _ending_at(signature: Signature, ports: Sequence[Port]) -> tuple[Subgraph, list[int]]:
+    main = signature.subgraph
+    named = {tensor.name: tensor for op in main.operators for tensor in op.outputs if _can_show(tensor)}
+    named |= {signature.outputs.get(tensor.index) or tensor.name: tensor for tensor in main.outputs}
+    if hidden := [port.name for port in ports if port.name not in named]:
+        raise NotRunnable(f"LiteRT cannot show the tensor {hidden[0]!r}")
+    outputs = [named[port.name] for port in ports]
+    steps = [Step(op.inputs, op.outputs, has_effects=op.kind in _CALLING or not op.outputs) for op in main.operators]
+    kept = needed(steps, outputs)
+    return dataclasses.replace(main, outputs=outputs, operators=[main.operators[index] for index in kept]), kept
 
 
 def _divides_wrongly(operator: Operator) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bridge.checking.runner import NotRunnable, Run, Runner, Sample, Tensors, carried, first_probes, ports_of, versioned
+from bridge.checking.runtimes.pruning import Step, needed
 from bridge.checking.worker import RunFailure, RunTimeout, Worker
 from bridge.files import ModelFile, open_model
 from bridge.hub.model import Hub, Port, Probe, Written
@@ -119,7 +120,10 @@ class TosaRunner(Runner):
 def for_source(file: ModelFile, hub: Hub, options: Options, worker: Worker) -> Runner:
     graph = read(file.data)
     is_current = not graph.upgraded and file.data[4:8] == b"TOSA"
-    runner = TosaRunner(graph, file.path if is_current else None, hub, worker)
+    if options.outputs is None:
+        runner = TosaRunner(graph, file.path if is_current else None, hub, worker)
+    else:
+        runner = TosaRunner(ending_at(graph, hub.outputs), None, hub, worker)
     if graph.upgraded:
         runner.caveat = f"Arm's reference model reads no TOSA {graph.version}, so it ran bridge's own upgrade to 1.0"
     elif not is_current:
@@ -136,6 +140,15 @@ def for_written(written: Written, hub: Hub, worker: Worker) -> Runner:
         call_tool("flatc", ["--binary", tools.schema(), "model.json"], folder, worker.timeout)
         file = folder / "model.tosa"
     return TosaRunner(graph, file, hub, worker, written.probes)
+
+
+def ending_at(graph: Graph, ports: Sequence[Port]) -> Graph:
+    main = graph.main
+    named = {t.name: t for t in (*(t for op in main.operators for t in op.outputs), *main.outputs)}
+    outputs = [named[port.name] for port in ports]
+    steps = [Step(op.inputs, op.outputs, has_effects=bool(op.blocks or not op.outputs)) for op in main.operators]
+    operators = [main.operators[index] for index in needed(steps, outputs)]
+    return dataclasses.replace(graph, main=Block(main.name, main.inputs, outputs, operators))
 
 
 def _variable_tensors(file: Path, variables: Sequence[Tensor]) -> list[str]:
