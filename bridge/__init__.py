@@ -7,16 +7,19 @@ from bridge.errors import BridgeError, InvalidModelError, UnsupportedError, Usag
 
 if TYPE_CHECKING:
     from bridge.checking.report import Report
-    from bridge.inspection import inspect
+    from bridge.inspection import Inspection, inspect
     from bridge.pipeline import Conversion, convert, to_onnx
-    from bridge.running import run, verify
+    from bridge.running import Results, run
+    from bridge.verifying import verify
 
 __version__ = "0.1.0"
 __all__ = [
     "BridgeError",
     "Conversion",
+    "Inspection",
     "InvalidModelError",
     "Report",
+    "Results",
     "UnsupportedError",
     "UsageError",
     "VerificationError",
@@ -30,12 +33,14 @@ __all__ = [
 # Imported on first use, so that `bridge --help` and the worker process start fast.
 _HOMES = {
     "Conversion": "pipeline",
+    "Inspection": "inspection",
     "Report": "checking.report",
+    "Results": "running",
     "convert": "pipeline",
     "inspect": "inspection",
     "run": "running",
     "to_onnx": "pipeline",
-    "verify": "running",
+    "verify": "verifying",
 }
 
 
@@ -43,3 +48,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bridge' has no attribute {name!r}")
     return getattr(importlib.import_module(f"bridge.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -218,12 +218,10 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
     """Those that decide what is compared, and how strictly."""
     names = [name for name in ("layout", "entry", "signature", "atol", "rtol") if options[name] is not None]
     shapes = options["input_shapes"] or []
-    named = (
-        [(f"{name}=", shape) for name, shape in shapes.items()]
-        if isinstance(shapes, dict)
-        else [("", s) for s in shapes]
-    )
-    sizes = [f"--input-shape={name}{','.join(map(str, shape))}" for name, shape in named]
+    sizes = []
+    for name, shape in shapes.items() if isinstance(shapes, dict) else ((None, shape) for shape in shapes):
+        prefix = "" if name is None else f"{name}="
+        sizes.append(f"--input-shape={prefix}{','.join(map(str, shape))}")
     return [f"--{name}={options[name]}" for name in names] + sizes
 
 

@@ -1,6 +1,7 @@
 """The formats that bridge reads and writes. Their modules are named here, and imported only when needed."""
 
 import importlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +20,7 @@ class Source:
     name: str
     title: str
     suffixes: tuple[str, ...]
+    selector: str | None = None  # the option that picks one of the functions in a file
 
     @property
     def frontend(self) -> ModuleType:
@@ -34,6 +36,7 @@ class Target:
     suffixes: tuple[str, ...]  # the first is the usual one
     static: bool  # it has no dynamic dimensions
     has_nan_modes: bool = False  # so it keeps TOSA's, asked or not
+    takes_stem: bool = False  # it writes several files, so a name without its suffix is their stem
 
     @property
     def backend(self) -> ModuleType:
@@ -44,8 +47,8 @@ SOURCES = {
     source.name: source
     for source in (
         Source("tosa", "TOSA", (".tosa", ".json")),
-        Source("tflite", "TFLite", (".tflite", ".lite")),
-        Source("mlir", "MLIR", (".mlir", ".mlirbc")),
+        Source("tflite", "TFLite", (".tflite", ".lite"), selector="signature"),
+        Source("mlir", "MLIR", (".mlir", ".mlirbc"), selector="entry"),
         Source("onnx", "ONNX", (".onnx",)),
     )
 }
@@ -53,7 +56,7 @@ TARGETS = {
     target.name: target
     for target in (
         Target("onnx", "ONNX", (".onnx",), static=False),
-        Target("ncnn", "ncnn", (".ncnn.param", ".param"), static=True),
+        Target("ncnn", "ncnn", (".ncnn.param", ".param"), static=True, takes_stem=True),
         Target("mlir", "MLIR", (".mlir",), static=True, has_nan_modes=True),
         Target("tosa", "TOSA", (".tosa", ".json"), static=True, has_nan_modes=True),
     )
@@ -71,6 +74,13 @@ def load(file: ModelFile, name: str | None, options: Options) -> tuple[Source, H
             raise
         raise InvalidModelError(f"{file.path}: {error}") from error
     return source, hub
+
+
+def check_selectors(sources: Collection[Source | None], options: Options) -> None:
+    """--entry and --signature must apply to one of the models at hand."""
+    for source in SOURCES.values():
+        if source.selector and getattr(options, source.selector) is not None and source not in sources:
+            raise UsageError(f"--{source.selector} applies to {source.title} models only")
 
 
 def source_of(file: ModelFile, name: str | None) -> Source:

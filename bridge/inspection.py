@@ -12,10 +12,10 @@ from bridge.checking.runtimes.ncnn_files import ParamFile, is_param
 from bridge.checking.subjects import manifest_of
 from bridge.errors import Blocker, UnsupportedError, UsageError
 from bridge.files import ModelFile, open_model
-from bridge.hub.editing import walk
+from bridge.hub.editing import marked_values, walk
 from bridge.hub.model import Hub, Origin, Port, show
 from bridge.hub.quantized import affine_of
-from bridge.hub.values import FLOAT32, data_of, dtype_of, inputs_of, mark_of, origin_of, shape_of
+from bridge.hub.values import FLOAT32, data_of, dtype_of, inputs_of, origin_of, shape_of
 from bridge.options import InputShapes, Options, PathLike
 from bridge.pipeline import convert
 from bridge.progress import announce
@@ -50,14 +50,12 @@ class Inspection:
         rows = [[side, *_port_cells(port)] for side, ports in sides for port in ports]
         weights = ", ".join(f"{_size(count)} of {dtype}" for dtype, count in self.weight_bytes.items())
         lines = [self.format, as_columns(rows), f"weights: {weights or 'none'}"]
-        lines += ["quantization:", _counts(self.quantization)] * bool(self.quantization)
-        lines += [f"operators: {sum(self.operators.values())}"]
-        lines += [_counts(self.operators)]
+        if self.quantization:
+            lines += ["quantization:", _counts(self.quantization)]
+        lines += [f"operators: {sum(self.operators.values())}", _counts(self.operators)]
         if self.tensors:
-            lines += [
-                "tensors:",
-                as_columns([[p.origin.kind if p.origin else "", *_port_cells(p)] for p in self.tensors]),
-            ]
+            rows = [[port.origin.kind if port.origin else "", *_port_cells(port)] for port in self.tensors]
+            lines += ["tensors:", as_columns(rows)]
         if self.target is not None:
             lines.append(self.obstacle or f"nothing blocks a conversion to {self.target}")
         return "\n".join(filter(None, lines))
@@ -96,17 +94,11 @@ def inspect(
     """Describes a model of any format. Each keyword is the flag of `bridge inspect` with the same name."""
     file = open_model(model)
     announce(f"reading {file.path.name}")
-    if is_param(file) and to is None:
-        return _of_ncnn(file, tensors)
     reading: dict[str, Any] = {"input_shapes": input_shapes, "entry": entry, "signature": signature}
-    source, hub = formats.load(file, source_format, Options(**reading))
-    title, operators = source.frontend.census(file, Options(**reading))
-    states = [Port(state.name, state.initial.dtype, state.initial.shape) for state in hub.states]
-    marks = [mark for node in hub.graph for value in node.outputs if tensors and (mark := mark_of(value))]
-    counts = dict(Counter(operators).most_common())
-    found = Inspection(
-        title, hub.inputs, hub.outputs, counts, _weights(hub), states, _quantization(hub), marks, hub.notes
-    )
+    if is_param(file) and to is None:
+        formats.check_selectors([], Options(**reading))
+        return _of_ncnn(file, tensors)
+    found = _of_source(file, source_format, Options(**reading), tensors)
     if to is None:
         return found
     found = replace(found, target=formats.target_of(to, None).title)
@@ -117,6 +109,23 @@ def inspect(
             return replace(found, obstacle=str(error), blockers=error.blockers)
         except UsageError as error:
             return replace(found, obstacle=str(error))
+
+
+def _of_source(file: ModelFile, source_format: str | None, options: Options, with_tensors: bool) -> Inspection:
+    source, hub = formats.load(file, source_format, options)
+    formats.check_selectors([source], options)
+    title, operators = source.frontend.census(file, options)
+    return Inspection(
+        title,
+        hub.inputs,
+        hub.outputs,
+        dict(Counter(operators).most_common()),
+        _weights(hub),
+        states=[state.port for state in hub.states],
+        quantization=_quantization(hub),
+        tensors=[mark for _, mark in marked_values(hub.graph)] if with_tensors else [],
+        notes=hub.notes,
+    )
 
 
 def _weights(hub: Hub) -> dict[str, int]:

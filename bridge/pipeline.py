@@ -3,17 +3,17 @@
 import contextlib
 import os
 import shlex
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bridge import formats
+from bridge import formats, recipes
 from bridge.checking.report import Report
 from bridge.errors import UnsupportedError, UsageError, VerificationError
 from bridge.files import ModelFile, open_model, publish, spare, staging
-from bridge.hub.editing import copy_hub
-from bridge.hub.model import Hub, Port
+from bridge.hub.model import Port
 from bridge.limits import limited_growth
 from bridge.options import CheckOptions, InputShapes, Options, PathLike
 from bridge.passes.cutting import cut, suggest_cut
@@ -84,17 +84,7 @@ def convert(
     Each keyword is the flag of `bridge convert` with the same name. Raises a BridgeError, and leaves no file behind,
     if the source is invalid, the target cannot express it, or the result computes something else.
     """
-    from bridge import recipes
-
     target = formats.target_of(to, None if output is None else Path(output))
-    if fp16 and target.name != "ncnn":
-        raise UsageError("--fp16 applies to ncnn only")
-    if integer_io and target.name == "ncnn":
-        raise UsageError("ncnn's blobs are floats; leave out --integer-io")
-    for_onnx = {"--float-io": float_io, "--layout": layout != "source", "--opset": opset is not None}
-    for flag, is_given in for_onnx.items():
-        if is_given and target.name != "onnx":
-            raise UsageError(f"{flag} applies to ONNX only")
     options = Options(
         quant=quant,
         input_shapes=input_shapes,
@@ -109,6 +99,7 @@ def convert(
         outputs=[outputs] if isinstance(outputs, str) else outputs,
         static=target.static,
     )
+    _check_fit(options, target)
     checks = CheckOptions(inputs, samples, seed, input_range, atol, rtol, timeout, layers or report is not None)
     if report is not None and not verify:
         raise UsageError("--report shows what verification found; leave out --no-verify")
@@ -116,12 +107,10 @@ def convert(
     path = _output_path(file, output, target)
     announce(f"reading {file.path.name}")
     origin, hub = formats.load(file, source_format, options)
+    formats.check_selectors([origin], options)
     if options.outputs is not None:
         cut(hub, options.outputs)
-    for flag, choice, owner in (("--entry", entry, "MLIR"), ("--signature", signature, "TFLite")):
-        if choice is not None and origin.title != owner:
-            raise UsageError(f"{flag} applies to {owner} models only")
-    reference = _reference(hub, options) if verify else None
+    reference = recipes.reference_of(hub, options) if verify else None
     with staging(path) as folder:
         with limited_growth(file.size), _suggesting_a_cut(file, origin, options):
             announce(f"converting to {target.title}")
@@ -132,8 +121,7 @@ def convert(
         if reference is not None:
             from bridge.checking.conversion import Job, check_conversion
 
-            job = Job(file, origin, reference, hub, target, written, options)
-            findings = check_conversion(job, checks)
+            findings = check_conversion(Job(file, origin, reference, hub, target, written, options), checks)
             if report is not None:
                 findings.save_page(report)
             if not findings.passed:
@@ -145,12 +133,23 @@ def convert(
 
 def to_onnx(source: PathLike, **options: Any) -> "onnx.ModelProto":
     """The model in `source` as ONNX, in memory. It takes the keywords of `convert`, and verifies like it."""
-    import tempfile
-
     import onnx
 
+    if options.get("keep_failed"):
+        raise UsageError("to_onnx writes no files to keep; use convert with keep_failed")
     with tempfile.TemporaryDirectory(prefix="bridge-") as folder:
         return onnx.load(convert(source, Path(folder, "model.onnx"), **options).files[0])
+
+
+def _check_fit(options: Options, target: formats.Target) -> None:
+    if options.fp16 and target.name != "ncnn":
+        raise UsageError("--fp16 applies to ncnn only")
+    if options.integer_io and target.name == "ncnn":
+        raise UsageError("ncnn's blobs are floats; leave out --integer-io")
+    for_onnx = {"--float-io": options.float_io, "--layout": options.layout != "source", "--opset": options.opset}
+    for flag, is_given in for_onnx.items():
+        if is_given and target.name != "onnx":
+            raise UsageError(f"{flag} applies to ONNX only")
 
 
 @contextlib.contextmanager
@@ -166,21 +165,13 @@ def _suggesting_a_cut(file: ModelFile, source: formats.Source, options: Options)
         raise UnsupportedError(f"{error}\nthe part before that can be cut out with {flag}", error.blockers) from None
 
 
-def _reference(hub: Hub, options: Options) -> Hub:
-    from bridge import recipes
-
-    reference = copy_hub(hub)
-    recipes.as_reference(reference, options)
-    return reference
-
-
 def _output_path(file: ModelFile, output: PathLike | None, target: formats.Target) -> Path:
-    name = file.path.stem + target.suffixes[0]
-    if output is not None and not (os.path.isdir(output) or os.fspath(output).endswith(("/", os.sep))):  # noqa: PTH112
-        is_stem = target.name == "ncnn" and Path(output).suffix.lower() != ".param"
-        return Path(f"{os.fspath(output)}{target.suffixes[0] * is_stem}")
-    path = Path(output or "", name)
-    return path.with_name(f"{file.path.stem}.converted{target.suffixes[0]}") if file.is_at(path) else path
+    suffix, given = target.suffixes[0], os.fspath(output or "")
+    if output is None or given.endswith(("/", os.sep)) or os.path.isdir(given):  # noqa: PTH112
+        path = Path(given, file.path.stem + suffix)
+        return path.with_name(f"{file.path.stem}.converted{suffix}") if file.is_at(path) else path
+    is_stem = target.takes_stem and not given.lower().endswith(target.suffixes)
+    return Path(given + suffix if is_stem else given)
 
 
 def _dispose(files: list[Path], output: Path, report: Report, keep: bool) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from bridge.errors import UnsupportedError, UsageError
+from bridge.hub.editing import copy_hub
 from bridge.hub.model import Hub
 from bridge.options import Options
 from bridge.passes.channels_last import put_channels_last
@@ -27,11 +28,13 @@ _FLOAT_IN_NCNN = ("Softmax",)
 _RMS_NORM_OPSET = 23
 
 
-def as_reference(hub: Hub, options: Options) -> None:
+def reference_of(hub: Hub, options: Options) -> Hub:
     """The hub that verification holds both ends to. The fewer passes it has seen, the fewer faults it can share."""
-    as_source(hub)
+    reference = copy_hub(hub)
+    as_source(reference)
     if options.strict_nan:
-        spell_out_nan_modes(hub)
+        spell_out_nan_modes(reference)
+    return reference
 
 
 def for_onnx(hub: Hub, options: Options) -> None:

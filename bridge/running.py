@@ -1,4 +1,4 @@
-"""Runs model files as they are, each in its own runtime: one alone, or two against each other."""
+"""Runs a model file as it is, in its own runtime."""
 
 import zipfile
 from dataclasses import dataclass, field
@@ -9,66 +9,20 @@ import numpy as np
 
 from bridge.checking import inputs as generation
 from bridge.checking.given import storable
-from bridge.checking.pair import check_pair
-from bridge.checking.report import Report
-from bridge.checking.runtimes.ncnn_files import is_param
-from bridge.checking.subjects import open_ncnn, open_source
+from bridge.checking.subjects import open_subject
 from bridge.checking.trials import find_inputs
 from bridge.checking.worker import RunFailure, Worker
 from bridge.errors import InvalidModelError, UsageError
 from bridge.files import open_model, spare, writing
+from bridge.formats import check_selectors
 from bridge.hub.model import Port, show
 from bridge.hub.values import is_float
-from bridge.options import RELATIVE_LAYOUTS, CheckOptions, InputShapes, Options, PathLike, require_choice
+from bridge.options import CheckOptions, InputShapes, Options, PathLike
 from bridge.progress import announce
 from bridge.tables import as_columns
 
-_MIRRORED = {"nchw": "nhwc", "nhwc": "nchw"}
 _VALUES_SHOWN = 12
 _VALUES_IN_JSON = 10_000
-
-
-def verify(
-    a: PathLike,
-    b: PathLike,
-    *,
-    layout: str | None = None,
-    input_shapes: InputShapes | None = None,
-    entry: str | None = None,
-    signature: str | None = None,
-    inputs: Any = None,
-    samples: int = CheckOptions.samples,
-    seed: int = CheckOptions.seed,
-    input_range: tuple[float, float] | None = None,
-    atol: float | None = None,
-    rtol: float | None = None,
-    timeout: float = CheckOptions.timeout,
-    layers: bool = False,
-    report: PathLike | None = None,
-) -> Report:
-    """Compares two models of any formats. Models that differ are no error: `passed` of the result is then False.
-
-    Each keyword is the flag of `bridge verify` with the same name.
-    """
-    if layout is not None:
-        require_choice("layout", layout, RELATIVE_LAYOUTS)
-    checks = CheckOptions(inputs, samples, seed, input_range, atol, rtol, timeout, layers or report is not None)
-    files = [open_model(a), open_model(b)]
-    if is_param(files[0]) and not is_param(files[1]):  # the reference is the one that says what its layers are
-        files, layout = files[::-1], _MIRRORED.get(layout or "", layout)
-    shaped, plain = (Options(input_shapes=s, entry=entry, signature=signature) for s in (input_shapes, None))
-    announce("reading the models")
-    with Worker(timeout) as worker:
-        first = (open_ncnn if is_param(files[0]) else open_source)(files[0], shaped, worker)
-        if is_param(files[1]):
-            second = open_ncnn(files[1], plain, worker, first.inputs, layout)
-        else:
-            second = open_source(files[1], plain, worker)
-        spare(files, [report], inputs)
-        findings = check_pair(first, second, checks, layout)
-    if report is not None:
-        findings.save_page(report)
-    return findings
 
 
 @dataclass(frozen=True)
@@ -85,12 +39,16 @@ class Results:
 
     def __str__(self) -> str:
         rows = [["sample", "output", "type", "least", "mean", "most", "at", "values"]]
-        for index, name, x in ((i, *item) for i, sample in enumerate(self.samples) for item in sample.items()):
-            summary = _summary(x)
-            figures = [_brief(summary[key]) for key in ("min", "mean", "max", "argmax")]
-            values = " ".join(map(_brief, x.flat[:_VALUES_SHOWN].tolist())) + " ..." * (x.size > _VALUES_SHOWN)
-            rows.append([str(index), repr(name), f"{x.dtype} {show(x.shape)}", *figures, values])
+        for index, sample in enumerate(self.samples):
+            rows += [[str(index), repr(name), *_cells(x)] for name, x in sample.items()]
         return f"ran in {self.runtime}\n{as_columns(rows)}"
+
+
+def _cells(x: np.ndarray) -> list[str]:
+    summary = _summary(x)
+    figures = [_brief(summary[key]) for key in ("min", "mean", "max", "argmax")]
+    values = " ".join(map(_brief, x.flat[:_VALUES_SHOWN].tolist()))
+    return [f"{x.dtype} {show(x.shape)}", *figures, f"{values} ..." if x.size > _VALUES_SHOWN else values]
 
 
 def _brief(number: float | None) -> str:
@@ -100,7 +58,8 @@ def _brief(number: float | None) -> str:
 def _summary(x: np.ndarray) -> dict[str, Any]:
     """JSON has no NaN and no infinities, so they are null."""
     numbers = storable(x)
-    finite, is_finite = numbers[np.isfinite(numbers)], np.isfinite(numbers)
+    is_finite = np.isfinite(numbers)
+    finite = numbers[is_finite]
     summary: dict[str, Any] = dict.fromkeys(("min", "mean", "max", "argmax"))
     if finite.size:
         figures = finite.min(), finite.mean(dtype=np.float64), finite.max(), np.nanargmax(numbers)
@@ -126,7 +85,8 @@ def run(
     checks = CheckOptions(inputs, samples, seed, input_range, timeout=timeout)
     file, options = open_model(model), Options(input_shapes=input_shapes, entry=entry, signature=signature)
     with Worker(timeout) as worker:
-        subject = (open_ncnn if is_param(file) else open_source)(file, options, worker)
+        subject = open_subject(file, options, worker)
+        check_selectors([subject.source], options)
         spare([file], [output], inputs)
         announce(f"running {subject.title}")
         try:
@@ -139,7 +99,7 @@ def run(
     ]
     if output is not None:
         _save(Path(output), found)
-    return Results(subject.runner.runtime, found, [subject.runner.caveat] * bool(subject.runner.caveat))
+    return Results(subject.runner.runtime, found, subject.runner.caveats)
 
 
 def _typed(x: np.ndarray, port: Port) -> np.ndarray:

@@ -13,7 +13,7 @@ LAYERS = [
     {"__main__"},
     {"cli"},
     {"__init__", "inspection", "support"},
-    {"pipeline", "running"},
+    {"pipeline", "running", "verifying"},
     {"checking", "recipes"},
     {"formats"},
     {"backends", "frontends"},
@@ -35,6 +35,8 @@ def imported_parts(file):
         node = pending.pop()
         if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "bridge":
             yield from node.module.split(".")[1:2] or [alias.name for alias in node.names if alias.name in DEPTHS]
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".")[1] for alias in node.names if alias.name.startswith("bridge."))
         if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
             pending += ast.iter_child_nodes(node)
 

@@ -1,12 +1,13 @@
 """Makes one model look like another: its inputs, outputs and inner tensors in the other's names, layouts and units."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from bridge.checking.matching import Match, fit
 from bridge.checking.pairing import Pair
-from bridge.checking.runner import NotRunnable, Run, Runner, Sample, Tensors
+from bridge.checking.runner import Run, Runner, Sample, Tensors
 from bridge.hub.model import Port
 from bridge.hub.values import is_float
 
@@ -25,12 +26,20 @@ class Adapted(Runner):
         self.runtime = inner.runtime
         self.inputs, self.outputs = [pair.ours for pair in inputs], [pair.ours for pair in outputs]
         self.layers = {}
-        self.matches: dict[str, Match] = {}
-        self.seen: Sequence[Tensors] = ()  # its own inner tensors, for their shapes
+        self._matches: Mapping[str, Match] = {}
+        self._seen: Sequence[Tensors] = ()
         self._inner, self._inputs, self._outputs, self._wanted = inner, inputs, outputs, wanted
 
+    def showing(
+        self, layers: dict[str, Port], outputs: list[Port], matches: Mapping[str, Match], seen: Sequence[Tensors]
+    ) -> "Adapted":
+        """A twin with these inner tensors and limits. `seen` are its own tensors in a plain run, for their shapes."""
+        twin = copy.copy(self)
+        twin.layers, twin.outputs, twin._matches, twin._seen = layers, outputs, matches, seen
+        return twin
+
     def run(self, samples: Sequence[Sample], watch: Sequence[str] = ()) -> list[Run]:
-        runs = self.run_inner(samples, [self.matches[name].name for name in watch])
+        runs = self.run_inner(samples, [self._matches[name].name for name in watch])
         return [self._decode(run, wanted, watch, {}) for run, wanted in zip(runs, self._wanted, strict=True)]
 
     def adapt(self, runs: Sequence[Run]) -> list[Run]:
@@ -41,8 +50,8 @@ class Adapted(Runner):
 
     def run_forced(self, samples: Sequence[Sample], given: Sequence[Tensors]) -> list[Run]:
         theirs = [
-            {self.matches[name].name: self._encode(self.matches[name], x, seen) for name, x in tensors.items()}
-            for tensors, seen in zip(given, self.seen, strict=True)
+            {self._matches[name].name: self._encode(self._matches[name], x, seen) for name, x in tensors.items()}
+            for tensors, seen in zip(given, self._seen, strict=True)
         ]
         runs = self._inner.run_forced([feed(self._inputs, sample) for sample in samples], theirs)
         each = zip(runs, self._wanted, given, strict=True)
@@ -59,7 +68,7 @@ class Adapted(Runner):
         outputs = [pair.backward(run.outputs[pair.index], like.shape) for pair, like in likes]
         tensors = {}
         for name in watch:
-            match = self.matches[name]
+            match = self._matches[name]
             tensors[name] = match.port.decode(run.tensors[match.name])
             if match.is_fitted and name in given:
                 scale, zero_point = fit(given[name].astype(np.float64), tensors[name])
@@ -69,21 +78,17 @@ class Adapted(Runner):
 
 
 class Selected(Runner):
-    """A model with other outputs: some of its own, or inner tensors. It shows no state."""
+    """A model with only some of its outputs, those at `places`. It shows no state."""
 
-    def __init__(self, inner: Runner, outputs: Sequence[Port], own_names: Sequence[str]) -> None:
-        self.runtime, self.caveat, self.inputs, self.layers = inner.runtime, inner.caveat, inner.inputs, inner.layers
-        self.outputs, self._inner, self._own = list(outputs), inner, list(own_names)
-        self._more = [port.name for port in outputs if port.name not in self._own]
-        if hidden := [name for name in self._more if name not in inner.layers]:
-            raise NotRunnable(f"{inner.runtime} cannot show the tensor {hidden[0]!r}")
+    def __init__(self, inner: Runner, outputs: list[Port], places: Sequence[int]) -> None:
+        self.runtime, self.inputs, self.outputs, self.layers = inner.runtime, inner.inputs, outputs, inner.layers
+        self._inner, self._places = inner, places
 
     def run(self, samples: Sequence[Sample], watch: Sequence[str] = ()) -> list[Run]:
-        return [self.select(run) for run in self._inner.run(samples, list(dict.fromkeys([*watch, *self._more])))]
+        return self.select(self._inner.run(samples, watch))
 
     def run_forced(self, samples: Sequence[Sample], given: Sequence[Tensors]) -> list[Run]:
-        raise AssertionError("only a reference has its outputs selected, and a reference is never forced")
+        return self.select(self._inner.run_forced(samples, given))
 
-    def select(self, run: Run) -> Run:
-        known = run.tensors | dict(zip(self._own, run.outputs, strict=False))
-        return Run([known[port.name] for port in self.outputs], run.tensors)
+    def select(self, runs: Sequence[Run]) -> list[Run]:
+        return [Run([run.outputs[place] for place in self._places], run.tensors) for run in runs]

@@ -4,7 +4,6 @@ One flipped rounding spreads through a network, so no end-to-end limit both allo
 catches a fault. Each layer is therefore given the reference's own tensors, and held to the limit of that one layer.
 """
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -29,6 +28,7 @@ class Comparison:
     tolerance: Tolerance
     hub: Hub | None  # the reference's, to tell which tensors a layer reads
     states: Sequence[Port] = ()  # compared where both runtimes show them
+    known: Sequence[Run] = ()  # the reference's last runs, whose inner tensors may serve again
 
     def fill(self, leg: Leg, wanted: Sequence[Run], got: Sequence[Run], *, is_flat: bool, detailed: bool) -> None:
         """`wanted` and `got` are the plain runs of the two models."""
@@ -48,6 +48,10 @@ class Comparison:
         """In a model that rounds or picks, float noise alone can flip a result."""
         return all(is_float(port.dtype) for port in (*self.reference.layers.values(), *self.candidate.outputs))
 
+    @property
+    def _shared_layers(self) -> list[str]:
+        return [name for name in self.candidate.layers if name in self.reference.layers]
+
     def end_to_end(self, leg: Leg, wanted: Sequence[Run], got: Sequence[Run]) -> None:
         leg.outputs = self._outputs(got, wanted)
         if self._is_smooth and not (self._is_approximate or self.tolerance.is_given or _all_pass(leg.outputs)):
@@ -65,8 +69,9 @@ class Comparison:
 
     def add_drift(self, leg: Leg) -> None:
         """How far each layer and its inputs are off in a plain run, where errors spread."""
-        names = [each.name for each in leg.layers if each.name in self.candidate.layers.keys() & self.reference.layers]
-        wanted, got = (runner.run(self.samples, names) for runner in (self.reference, self.candidate))
+        shared = set(self._shared_layers)
+        names = [each.name for each in leg.layers if each.name in shared]
+        wanted, got = self._watch_reference(names), self.candidate.run(self.samples, names)
         free = {output.name: output for output in leg.outputs} | {
             name: self._measure(name, got, wanted, declared=False) for name in names
         }
@@ -79,6 +84,11 @@ class Comparison:
                 parents=tuple(parent.name for parent in parents),
                 parents_drift=max((parent.size for parent in parents), default=0.0),
             )
+
+    def _watch_reference(self, names: Sequence[str]) -> list[Run]:
+        if not self.known or not self.known[0].tensors.keys() >= set(names):
+            self.known = self.reference.run(self.samples, names)
+        return [Run(run.outputs, {name: run.tensors[name] for name in names}) for run in self.known]
 
     def _measure(self, name: str, got: Sequence[Run], wanted: Sequence[Run], *, declared: bool) -> Difference:
         ours, theirs = ([run.tensors[name] for run in runs] for runs in (got, wanted))
@@ -99,8 +109,9 @@ class Comparison:
             )
             for index, port in enumerate(ports)
         ]
-        for index, other in itertools.permutations([i for i, each in enumerate(found) if not each.passed], 2):
-            if _is_swap(got, wanted, index, other):
+        failed = [index for index, each in enumerate(found) if not each.passed]
+        for index in failed:
+            if (other := _swapped_with(got, wanted, index, failed)) is not None:
                 found[index] = replace(found[index], problem=f"is in the place of the output {ports[other].name!r}")
         return found
 
@@ -115,25 +126,24 @@ class Comparison:
         return [0.0 if output.problem else _NOISE_MARGIN * output.worst for output in moved]
 
     def _layers(self) -> list[Difference]:
-        names = [name for name in self.candidate.layers if name in self.reference.layers]
-        wanted = self.reference.run(self.samples, names)
+        names = self._shared_layers
+        wanted = self._watch_reference(names)
         got = self.candidate.run_forced(self.samples, [run.tensors for run in wanted])
         layers = [self._measure(name, got, wanted, declared=True) for name in names]
         outputs = self._outputs(got, wanted, declared=True)
         return layers + [output for output in outputs if output.name not in names or not output.passed]
 
 
-def _is_swap(got: Sequence[Run], wanted: Sequence[Run], index: int, other: int) -> bool:
-    """Whether what is wanted at `index` came out at `other`."""
+def _swapped_with(got: Sequence[Run], wanted: Sequence[Run], index: int, places: Sequence[int]) -> int | None:
+    """Which of the other `places` holds what is wanted at `index`, if one is far nearer than its own."""
 
     def gap(place: int) -> float:
-        pairs = [
-            (ours.outputs[place].ravel(), theirs.outputs[index].ravel())
-            for ours, theirs in zip(got, wanted, strict=True)
-        ]
+        pairs = [(a.outputs[place].ravel(), b.outputs[index].ravel()) for a, b in zip(got, wanted, strict=True)]
         return sum(np.abs(a.astype(np.float64) - b).sum() if a.size == b.size else np.inf for a, b in pairs)
 
-    return gap(other) < gap(index) / 10 and gap(index) < np.inf
+    gaps = {place: gap(place) for place in places}
+    nearer = [place for place in places if gaps[place] < gaps[index] / 10 < np.inf]
+    return min(nearer, key=gaps.__getitem__, default=None)
 
 
 def _all_pass(differences: Sequence[Difference]) -> bool:

@@ -1,6 +1,6 @@
 """Verifies a conversion: the source in its own runtime, the hub in onnxruntime, and the files in the target's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bridge.checking import inputs
 from bridge.checking.comparing import Comparison
@@ -9,7 +9,7 @@ from bridge.checking.report import Leg, Report
 from bridge.checking.runner import NotRunnable, Runner
 from bridge.checking.runtimes.onnx import for_hub
 from bridge.checking.subjects import runtime_of
-from bridge.checking.trials import FLAT_NOTE, find_inputs
+from bridge.checking.trials import find_inputs
 from bridge.checking.worker import RunFailure, Worker
 from bridge.errors import UnsupportedError
 from bridge.files import ModelFile
@@ -55,7 +55,7 @@ def check_conversion(job: Job, options: CheckOptions) -> Report:
         if trial.witness_failure is not None:
             first.reason = f"the source's own runtime fails: {trial.witness_failure}"
         report.samples, report.tried = len(trial.samples), (job.reference.inputs, trial.samples)
-        report.notes += [FLAT_NOTE] * trial.is_flat
+        report.notes += trial.notes
         try:
             leg = first
             if source is not None and trial.witness_runs is not None:
@@ -82,7 +82,7 @@ def _states(job: Job) -> list[Port]:
     """What rounds the weights moves a state as far as an output."""
     relative = max((port.relative for port in job.written.outputs or ()), default=0.0)
     return [
-        Port(f"state {state.name}", state.initial.dtype, state.initial.shape, steps=state.steps, relative=relative)
+        replace(state.port, name=f"state {state.name}", steps=state.steps, relative=relative)
         for state in job.prepared.states
     ]
 
@@ -94,6 +94,5 @@ def _source_runner(job: Job, leg: Leg, report: Report, worker: Worker) -> Runner
         leg.reason = str(error)
         return None
     leg.reference = f"{job.source.title} ({runner.runtime})"
-    if runner.caveat:
-        report.notes.append(runner.caveat)
+    report.notes += runner.caveats
     return runner

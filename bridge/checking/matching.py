@@ -17,6 +17,7 @@ _FEWEST_VALUES = 16  # fewer correlate by chance
 _ROUNDING_NOISE = 0.4  # steps, root mean square
 _SCALE_MISFIT = 3  # beyond it, the candidate's tensor is an earlier stage, such as the sum of a mean
 _FARTHEST = 0.6  # as the sine of the angle between two tensors
+_NEAR_TIE = 1.05  # times the distance of the nearest; among those, the name and the type decide
 
 Perm = tuple[int, ...]
 
@@ -54,7 +55,7 @@ def match_tensors(
         near = [
             read(name, other)
             for other, (distance, _) in options.items()
-            if distance < min(_FARTHEST, 1.05 * min(best, nearest[other]) + 1e-6 + rounding * is_whole[other])
+            if distance < min(_FARTHEST, _NEAR_TIE * min(best, nearest[other]) + 1e-6 + rounding * is_whole[other])
         ]
         near = [match for match in near if match.is_plausible]
         near.sort(key=lambda match: (not _is_namesake(name, match.name), match.is_fitted, not is_whole[match.name]))
@@ -112,7 +113,9 @@ def _distances(
     shape: tuple[int, ...], names: list[str], others: list[str], wanted: Sequence[Tensors], got: Sequence[Tensors]
 ) -> tuple[np.ndarray, list[list[Perm]]]:
     places = _subset(size := math.prod(shape))
-    perms = layouts_of(shape) + ([(1, 0), (1, 0, 2)][len(shape) - 2 :][:1] if len(shape) in (2, 3) else [])
+    perms = layouts_of(shape)
+    if len(shape) in (2, 3):  # a transposed matrix, or time before the batch
+        perms.append((1, 0, *range(2, len(shape))))
 
     def directions(tensors: Sequence[Tensors], chosen: list[str], where: np.ndarray) -> np.ndarray:
         rows = np.array([np.concatenate([each[name].flat[where] for each in tensors]) for name in chosen], np.float64)
@@ -134,12 +137,7 @@ def _in_units(name: str, port: Port, other: Port, wanted: list[np.ndarray], got:
     x = np.concatenate([each.transpose(port.order).flat[places] for each in wanted])
     y = np.concatenate([each.flat[places] for each in got])
     x, y = (np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in (x, y))
-    options: list[tuple[float, float]] = [(1.0, 0), *([port.quantization] if port.quantization else [])]
-    if other.quantization is not None and (port.quantization or is_float(port.dtype)):
-        (ours, our_zero), (theirs, their_zero) = port.quantization or (1.0, 0), other.quantization
-        options.append((ours / theirs, our_zero - their_zero * theirs / ours))
-    if not is_float(port.dtype):
-        options += [(1.0, port.quantization[1] if port.quantization else port.zero_point), (1.0, 128), (1.0, -128)]
+    options = _likely_units(port, other)
     errors = [float(np.abs(y / scale + zero_point - x).mean()) for scale, zero_point in options]
     if is_float(other.dtype):  # drift can hide a small zero point, and floats are nearly always without theirs
         errors[0] *= 1.5
@@ -150,10 +148,22 @@ def _in_units(name: str, port: Port, other: Port, wanted: list[np.ndarray], got:
     fitted = fit(x, y)
     least = float(np.abs(y / fitted[0] + fitted[1] - x).mean())
     is_free = is_float(other.dtype) and not is_float(port.dtype) and port.quantization is None
+    # Real values for codes that state no scale: only a fit can tell it, and it must be clearly better.
     if is_free and abs(fitted[0] - 1) > 0.005 and least < min(errors) / 1.2:
         return Match(name, replace(port, scale=fitted[0], zero_point=fitted[1]), is_fitted=True, is_plausible=True)
     is_plausible = scale / _SCALE_MISFIT < fitted[0] < scale * _SCALE_MISFIT
     return Match(name, replace(port, scale=scale, zero_point=zero_point), is_fitted=False, is_plausible=is_plausible)
+
+
+def _likely_units(port: Port, other: Port) -> list[tuple[float, float]]:
+    """Scales and zero points with which `other` may carry `port`. The first changes nothing."""
+    options: list[tuple[float, float]] = [(1.0, 0), *([port.quantization] if port.quantization else [])]
+    if other.quantization is not None and (port.quantization or is_float(port.dtype)):
+        (ours, our_zero), (theirs, their_zero) = port.quantization or (1.0, 0), other.quantization
+        options.append((ours / theirs, our_zero - their_zero * theirs / ours))
+    if not is_float(port.dtype):  # centred codes, and int8 for uint8 or the other way round
+        options += [(1.0, port.quantization[1] if port.quantization else port.zero_point), (1.0, 128), (1.0, -128)]
+    return options
 
 
 def fit(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:

@@ -1,13 +1,12 @@
 """How far one tensor is from another, and how far it may be."""
 
 import math
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bridge.checking.report import Difference
+from bridge.checking.report import UNMEASURED, Difference
 from bridge.hub.model import Port
 from bridge.hub.values import is_float
 
@@ -39,6 +38,10 @@ def precision_of(dtypes: Iterable[np.dtype]) -> float:
     return max([_TIGHT, *(_COARSE.get(dtype.name, 0) for dtype in dtypes if dtype.itemsize > 1)])
 
 
+class _Unmeasurable(Exception):
+    """Two tensors differ in a way that no figure tells."""
+
+
 def measure(
     port: Port,
     got: Sequence[np.ndarray],
@@ -50,52 +53,62 @@ def measure(
 ) -> Difference:
     """With `declared`, the tensor may be as far off as its port says."""
     is_integer, operator = not is_float(port.dtype), port.origin.kind if port.origin else "output"
+    try:
+        ours, theirs, errors = _errors(port, got, wanted)
+    except _Unmeasurable as problem:
+        return Difference(port.name, operator, is_integer, UNMEASURED, UNMEASURED, 0.0, 0.0, False, str(problem))
+    if is_integer:  # undeclared, as a program that reads the result rounds it
+        errors = errors * (errors > _CARRIER_NOISE) if declared else np.floor(errors + 0.5)
+    worst, scale = float(errors.max(initial=0)), float(np.abs(theirs).max(initial=0))
 
-    def failure(problem: str) -> Difference:
-        worst = sys.float_info.max
-        return Difference(port.name, operator, is_integer, worst, worst, 0.0, 0.0, passed=False, problem=problem)
+    if tolerance.is_given and not declared:
+        limits = (tolerance.atol or 0) + (tolerance.rtol or 0) * np.abs(theirs)
+        limit, passed = float(limits.max(initial=0)), bool((errors <= limits).all())
+    else:
+        limit = _limit(port, tolerance, scale, noise) + (port.steps + port.relative * scale if declared else 0)
+        passed = worst <= limit
+    bias = _bias(port, errors, scale) if passed and declared and is_integer else ""
+    mean = float(errors.mean(dtype=np.float64)) if errors.size else 0.0
+    difference = Difference(port.name, operator, is_integer, worst, mean, scale, limit, passed and not bias, bias)
+    if port.origin is not None and difference.passed:  # one of many good layers
+        return difference
+    histogram = _histogram(errors, is_integer, scale)
+    return replace(difference, cosine=_cosine(ours, theirs), top1=_top1(port, got, wanted), histogram=histogram)
 
+
+def _errors(port: Port, got: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """The finite values of both sides, over all samples, and the distances between them."""
     for a, b in zip(got, wanted, strict=True):
         if a.shape != b.shape:
-            return failure(f"has the shape {list(a.shape)}, not {list(b.shape)}")
+            raise _Unmeasurable(f"has the shape {list(a.shape)}, not {list(b.shape)}")
     ours, theirs = (np.concatenate([port.typed(x).ravel() for x in side]) for side in (got, wanted))
     # float64 would lose the low bits of an int64.
     unequal = ours != theirs if {ours.dtype.str[1:], theirs.dtype.str[1:]} <= {"i8", "u8"} else None
     precise = np.result_type(np.float32, *(x.dtype if x.dtype.kind in "iuf" else np.float32 for x in (ours, theirs)))
     ours, theirs = ours.astype(precise, copy=False), theirs.astype(precise, copy=False)
-    if not (finite := np.isfinite(theirs)).all():
-        if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
-            return failure("has NaN or infinity in other places")
+    finite = np.isfinite(theirs)
+    is_alike = np.array_equal(ours[~finite], theirs[~finite], equal_nan=True)
+    if not finite.all():
         ours, theirs = ours[finite], theirs[finite]
     with np.errstate(over="ignore"):
-        errors, magnitudes = np.abs(ours - theirs), np.abs(theirs)
-    if not np.isfinite(errors).all():
-        return failure("has NaN or infinity in other places")
-    errors = errors if unequal is None else np.maximum(errors, unequal)
-    if is_integer:  # undeclared, as a program that reads the result rounds it
-        errors = errors * (errors > _CARRIER_NOISE) if declared else np.floor(errors + 0.5)
-    worst, scale = float(errors.max(initial=0)), float(magnitudes.max(initial=0))
+        errors = np.abs(ours - theirs)
+    if not (is_alike and np.isfinite(errors).all()):
+        raise _Unmeasurable("has NaN or infinity in other places")
+    return ours, theirs, errors if unequal is None else np.maximum(errors, unequal)
 
-    limit = (
-        _CARRIER_NOISE * bool(port.steps)
-        if is_integer
-        else max(tolerance.relative, _COARSE.get(port.dtype.name, 0)) * scale + noise
-    )
-    limit += (port.steps + port.relative * scale) * declared
-    passed, problem = worst <= limit, ""
-    if tolerance.is_given and not declared:
-        limits = (tolerance.atol or 0) + (tolerance.rtol or 0) * magnitudes
-        limit, passed = float(limits.max(initial=0)), bool((errors <= limits).all())
-    elif passed and declared and is_integer:
-        off = int((errors > _WHOLE_STEP + port.relative * scale).sum())
-        if off > max(_FEW, math.ceil(port.share * errors.size)):
-            passed, problem = False, f"has {off} of {errors.size} values off by a step, too many for rounding"
-    mean = float(errors.mean(dtype=np.float64)) if errors.size else 0.0
-    difference = Difference(port.name, operator, is_integer, worst, mean, scale, limit, passed, problem)
-    if port.origin is not None and passed:  # one of many good layers
-        return difference
-    histogram = _histogram(errors, is_integer, scale)
-    return replace(difference, cosine=_cosine(ours, theirs), top1=_top1(port, got, wanted), histogram=histogram)
+
+def _limit(port: Port, tolerance: Tolerance, scale: float, noise: float) -> float:
+    if not is_float(port.dtype):
+        return _CARRIER_NOISE if port.steps else 0.0
+    return max(tolerance.relative, _COARSE.get(port.dtype.name, 0)) * scale + noise
+
+
+def _bias(port: Port, errors: np.ndarray, scale: float) -> str:
+    """Rounding moves some values by a step, and a wrong zero point moves them all."""
+    off = int((errors > _WHOLE_STEP + port.relative * scale).sum())
+    if off <= max(_FEW, math.ceil(port.share * errors.size)):
+        return ""
+    return f"has {off} of {errors.size} values off by a step, too many for rounding"
 
 
 def _cosine(ours: np.ndarray, theirs: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """What verification measured."""
 
 import dataclasses
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,8 @@ from bridge.files import writing
 from bridge.hub.model import Port
 from bridge.options import PathLike
 from bridge.tables import as_columns
+
+UNMEASURED = sys.float_info.max  # the error of a tensor with a `problem`; JSON has no infinity
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Difference:
     @property
     def size(self) -> float:
         """The worst error in steps, or as a share of the largest value."""
-        return self.worst if self.is_integer else min(self.worst / (self.scale or 1), self.worst + 1e300)
+        return self.worst if self.is_integer else min(self.worst / (self.scale or 1), UNMEASURED)
 
     def amount(self, size: float) -> str:
         if self.is_integer:
@@ -104,7 +107,7 @@ class Leg:
         for each in self.layers:
             limit = each.limit if each.is_integer else each.limit / (each.scale or 1)
             sizes = each.size, limit, each.drift, each.parents_drift
-            figures = ["" if size is None or size > 1e299 else f"{size:.3g}" for size in sizes]
+            figures = ["" if size in (None, UNMEASURED) else f"{size:.3g}" for size in sizes]
             verdict = "" if each.passed else "WRONG"
             rows.append([each.operator, *figures, "steps" if each.is_integer else "of range", verdict, repr(each.name)])
         return rows
@@ -119,12 +122,15 @@ def _location(fault: Difference) -> str:
 
 
 def _rounded_up(number: float) -> str:
+    """To three digits, of which the last is worth at most 1%."""
     text = f"{number:.3g}"
     return text if float(text) >= number else f"{number * 1.006:.3g}"
 
 
 @dataclass
 class Report:
+    """What was compared, and how near it was. A conversion has two legs, one on each side of the hub."""
+
     legs: list[Leg]
     samples: int
     notes: list[str] = field(default_factory=list)
@@ -164,9 +170,12 @@ class Report:
         """The figures of each output, and of each layer if asked."""
         parts = []
         for leg in self.legs:
-            parts += [f"{leg.reference} vs {leg.candidate}"] * bool(leg.outputs and len(self.legs) > 1)
-            parts += [as_columns(leg.output_rows())] * bool(leg.outputs)
-            parts += [as_columns(leg.layer_rows())] * bool(layers and leg.layers)
+            if leg.outputs and len(self.legs) > 1:
+                parts.append(f"{leg.reference} vs {leg.candidate}")
+            if leg.outputs:
+                parts.append(as_columns(leg.output_rows()))
+            if layers and leg.layers:
+                parts.append(as_columns(leg.layer_rows()))
         return "\n\n".join(parts)
 
     def save_inputs(self, path: PathLike) -> bool:

@@ -38,6 +38,10 @@ class Runner(abc.ABC):
     outputs: list[Port]
     layers: dict[str, Port]  # the inner tensors that it can show, in the order of computing
 
+    @property
+    def caveats(self) -> list[str]:
+        return [self.caveat] if self.caveat else []
+
     @abc.abstractmethod
     def run(self, samples: Sequence[Sample], watch: Sequence[str] = ()) -> list[Run]:
         """Raises RunFailure if the runtime refuses the model or a sample."""

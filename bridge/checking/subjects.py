@@ -12,7 +12,7 @@ from bridge.backends.ncnn.net import natural
 from bridge.checking.pairing import pair, partners
 from bridge.checking.runner import NoRuntime, NotRunnable, Runner
 from bridge.checking.runtimes.ncnn import NcnnRunner
-from bridge.checking.runtimes.ncnn_files import ParamFile
+from bridge.checking.runtimes.ncnn_files import ParamFile, is_param
 from bridge.checking.runtimes.onnx import for_hub
 from bridge.checking.worker import Worker
 from bridge.errors import InvalidModelError, UnsupportedError, UsageError
@@ -27,7 +27,8 @@ from bridge.options import Options
 class Subject:
     file: ModelFile
     runner: Runner
-    hub: Hub | None  # ncnn has no frontend
+    source: formats.Source | None = None  # ncnn has no frontend
+    hub: Hub | None = None
     is_bare: bool = False  # an ncnn model without a manifest, whose outputs have no known shapes
 
     @property
@@ -47,7 +48,14 @@ def runtime_of(name: str) -> ModuleType:
     return importlib.import_module(f"bridge.checking.runtimes.{name}")
 
 
-def open_source(file: ModelFile, options: Options, worker: Worker) -> Subject:
+def open_subject(
+    file: ModelFile, options: Options, worker: Worker, like: Sequence[Port] = (), layout: str | None = None
+) -> Subject:
+    """An ncnn file without a manifest has its input shapes from the user, or from the model that it is `like`."""
+    return _open_ncnn(file, options, worker, like, layout) if is_param(file) else _open_source(file, options, worker)
+
+
+def _open_source(file: ModelFile, options: Options, worker: Worker) -> Subject:
     source, hub = formats.load(file, None, options)
     try:
         runner = runtime_of(source.name).for_source(file, hub, options, worker)
@@ -56,30 +64,32 @@ def open_source(file: ModelFile, options: Options, worker: Worker) -> Subject:
         runner.caveat = f"{file.path.name} has no runtime of its own here, so bridge's reading of it ran in onnxruntime"
     except NotRunnable as error:
         raise UnsupportedError(f"{file.path} cannot be run: {error}") from error
-    return Subject(file, runner, hub)
+    return Subject(file, runner, source, hub)
 
 
-def open_ncnn(
-    file: ModelFile, options: Options, worker: Worker, like: Sequence[Port] = (), layout: str | None = None
-) -> Subject:
-    """Without a manifest, the shapes of its inputs come from the user or from the model that it is `like`."""
+def _open_ncnn(file: ModelFile, options: Options, worker: Worker, like: Sequence[Port], layout: str | None) -> Subject:
     param, weights = ParamFile(file), companions(file.path)[0]
     file.others.extend(companions(file.path))
     if not weights.is_file():
         raise InvalidModelError(f"{file.path}: its weights, {weights.name}, are missing")
     manifest = manifest_of(file)
-    if is_bare := manifest is None:
+    is_bare = manifest is None
+    if manifest is None:
         shapes = _input_shapes(param, options, like, layout)
         inputs = [_blob(name, shape) for name, shape in zip(param.inputs, shapes, strict=True)]
         manifest = Manifest(inputs, [_blob(name, (None,)) for name in param.outputs], [])
-    assert manifest is not None
     probes = [_blob(name, (None,), Origin(kind, name)) for name, kind in param.inner.items()]
-    return Subject(file, NcnnRunner(file.path, manifest, probes, worker), None, is_bare)
+    return Subject(file, NcnnRunner(file.path, manifest, probes, worker), is_bare=is_bare)
 
 
 def manifest_of(file: ModelFile) -> Manifest | None:
     path = companions(file.path)[1]
     return Manifest.load(path) if path.exists() else None
+
+
+def without_dynamic_batch(port: Port) -> Port:
+    """ncnn takes one sample at a time."""
+    return dataclasses.replace(port, shape=(1, *port.shape[1:])) if port.shape[:1] == (None,) else port
 
 
 def _blob(name: str, shape: Shape, origin: Origin | None = None) -> Probe:
@@ -93,9 +103,7 @@ def _input_shapes(param: ParamFile, options: Options, like: Sequence[Port], layo
     ports = [Port(name, FLOAT32, shape or ()) for name, shape in stated]
     shapes = {}
     for index, place in partners(like, ports, "input").items():
-        ours, hint = like[index], stated[place][1]
-        if ours.shape[:1] == (None,):
-            ours = dataclasses.replace(ours, shape=(1, *ours.shape[1:]))
+        ours, hint = without_dynamic_batch(like[index]), stated[place][1]
         if hint is not None and len(hint) + 1 == len(ours.shape):
             hint = (1, *hint)
         found = pair(ours, dataclasses.replace(ports[place], shape=hint or (None,) * len(ours.shape)), place, layout)

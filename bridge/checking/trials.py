@@ -8,8 +8,6 @@ import numpy as np
 from bridge.checking.runner import Run, Runner, Sample
 from bridge.checking.worker import RunFailure, RunTimeout
 
-FLAT_NOTE = "the outputs did not move with the inputs; give real ones with --inputs"
-
 
 @dataclass
 class Trial:
@@ -24,22 +22,30 @@ class Trial:
         pairs = (pair for run in others for pair in zip(first.outputs, run.outputs, strict=True))
         return bool(others and self.samples[0]) and all(a.tobytes() == b.tobytes() for a, b in pairs)
 
+    @property
+    def notes(self) -> list[str]:
+        return ["the outputs did not move with the inputs; give real ones with --inputs"] if self.is_flat else []
+
 
 def find_inputs(candidates: Iterable[list[Sample]], model: Runner, witness: Runner | None = None) -> Trial:
     """The best inputs that `model` takes. Those that `witness` takes too are better."""
     telling: list[Trial] = []
     dull: list[Trial] = []
-    failure, timeout = RunFailure("there are no inputs"), None
+    failure = RunFailure("there are no inputs")
+    timeout: RunTimeout | None = None  # of the witness, which is then not asked again
 
     def is_witnessed(trial: Trial) -> bool:
         nonlocal timeout
+        if witness is None or timeout is not None:
+            trial.witness_failure = timeout
+            return True
         try:
-            trial.witness_runs = witness.run(trial.samples) if witness and not timeout else None
+            trial.witness_runs = witness.run(trial.samples)
         except RunFailure as error:
-            trial.witness_failure, timeout = error, error if isinstance(error, RunTimeout) else None
-            return False
-        trial.witness_failure = timeout
-        return True
+            trial.witness_failure = error
+            if isinstance(error, RunTimeout):
+                timeout = error
+        return trial.witness_runs is not None
 
     for samples in candidates:
         try:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from bridge.hub.attributes import make_attributes
 from bridge.hub.builder import Builder, new_graph
-from bridge.hub.model import Hub
+from bridge.hub.model import Hub, Port
 from bridge.hub.values import attributes_of, inputs_of, mark_of, set_mark, subgraphs_of
 
 # Looks at the last node of a pattern. Returns what replaces that node's result, or None to leave it.
@@ -27,6 +27,11 @@ def walk(graph: ir.Graph) -> Iterator[ir.Node]:
     """Every node, nested ones too. The caller may insert and remove nodes meanwhile."""
     for each in graphs(graph):
         yield from each
+
+
+def marked_values(graph: ir.Graph) -> list[tuple[ir.Value, Port]]:
+    """In the order of computing, without those in branches and bodies."""
+    return [(value, mark) for node in graph for value in node.outputs if (mark := mark_of(value))]
 
 
 def redirect(old: ir.Value, new: ir.Value) -> None:

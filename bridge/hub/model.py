@@ -131,6 +131,10 @@ class State:
     initial: np.ndarray
     steps: float = 0.0  # how far its new value may be off, as for a Port
 
+    @property
+    def port(self) -> Port:
+        return Port(self.name, self.initial.dtype, self.initial.shape)
+
 
 @dataclass
 class Hub:

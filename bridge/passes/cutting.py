@@ -2,38 +2,33 @@
 
 import dataclasses
 import difflib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
 from bridge.errors import Blocker, UsageError
 from bridge.hub.builder import Builder
-from bridge.hub.editing import prune, walk
+from bridge.hub.editing import marked_values, prune, walk
 from bridge.hub.model import Hub, Origin, Port, State
 from bridge.hub.quantized import declare_outputs
-from bridge.hub.values import inputs_of, mark_of, origin_of, subgraphs_of
+from bridge.hub.values import inputs_of, origin_of, subgraphs_of
 
 _LONGEST_SUGGESTION = 16  # tensors
 
 
 def cut(hub: Hub, wanted: Sequence[str]) -> None:
-    """A name that the model lacks may be several, with commas between them. State that nothing reads goes too."""
+    """State that nothing reads goes too."""
     graph, known = hub.graph, _named(hub)
-    names = [name for each in wanted for name in ([each] if each in known else each.split(","))]
-    for name in names:
-        if name not in known:
-            similar = ", ".join(map(repr, difflib.get_close_matches(name, known, cutoff=0.4)))
-            hint = f"similar names are {similar}" if similar else "`bridge inspect --tensors` lists them"
-            raise UsageError(f"the model computes no tensor {name!r}; {hint}")
-    if not names or len(set(names)) < len(names):
-        raise UsageError("--outputs needs at least one name, and each only once")
-    states = list(zip(hub.states, graph.inputs[len(hub.inputs) :], graph.outputs[len(hub.outputs) :], strict=True))
+    names = _resolved(wanted, known)
     results = [known[name][0] for name in names]
+    states = list(zip(hub.states, graph.inputs[len(hub.inputs) :], graph.outputs[len(hub.outputs) :], strict=True))
     kept: list[tuple[State, ir.Value, ir.Value]] = []
-    while True:
+    while True:  # the new value of one state may read another
         needed = _ancestors([*results, *(new for _, _, new in kept)])
-        if kept == (kept := [state for state in states if state[1] in needed]):
+        read = [(state, old, new) for state, old, new in states if old in needed]
+        if len(read) == len(kept):
             break
+        kept = read
     graph.outputs.clear()
     prune(Builder(graph, Origin("interface", "output")).finish([*results, *(new for _, _, new in kept)]))
     for _, old, _ in states:
@@ -43,9 +38,21 @@ def cut(hub: Hub, wanted: Sequence[str]) -> None:
     declare_outputs(hub)
 
 
+def _resolved(wanted: Sequence[str], known: Collection[str]) -> list[str]:
+    """A name that the model lacks may be several, with commas between them."""
+    names = [name for each in wanted for name in ([each] if each in known else each.split(","))]
+    for name in names:
+        if name not in known:
+            similar = ", ".join(map(repr, difflib.get_close_matches(name, known, cutoff=0.4)))
+            hint = f"similar names are {similar}" if similar else "`bridge inspect --tensors` lists them"
+            raise UsageError(f"the model computes no tensor {name!r}; {hint}")
+    if not names or len(set(names)) < len(names):
+        raise UsageError("--outputs needs at least one name, and each only once")
+    return names
+
+
 def _named(hub: Hub) -> dict[str, tuple[ir.Value, Port]]:
-    marked = ((value, mark) for node in hub.graph for value in node.outputs if (mark := mark_of(value)))
-    inner = {mark.name: (value, dataclasses.replace(mark, origin=None)) for value, mark in marked}
+    inner = {mark.name: (value, dataclasses.replace(mark, origin=None)) for value, mark in marked_values(hub.graph)}
     return inner | {port.name: (value, port) for value, port in zip(hub.graph.outputs, hub.outputs, strict=False)}
 
 
@@ -78,4 +85,5 @@ def suggest_cut(hub: Hub, blockers: Sequence[Blocker]) -> list[str]:
     names = {value: name for name, (value, _) in _named(hub).items()}
     edge = dict.fromkeys(x for x in last if (maker := x.producer()) and origins.get(maker) not in lost)
     found = [names[value] for value in edge if value in names]
-    return found if lost and 2 * len(lost) <= len(set(origins.values())) and len(found) <= _LONGEST_SUGGESTION else []
+    keeps_most = 0 < 2 * len(lost) <= len(set(origins.values()))
+    return found if keeps_most and len(found) <= _LONGEST_SUGGESTION else []

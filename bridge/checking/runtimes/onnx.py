@@ -11,8 +11,9 @@ from bridge.checking.runner import Run, Runner, Sample, Tensors, carried, first_
 from bridge.checking.runtimes.pruning import Step, needed
 from bridge.checking.worker import RunFailure, Worker
 from bridge.files import ModelFile
+from bridge.hub.editing import marked_values
 from bridge.hub.model import Hub, Port, Probe, Written
-from bridge.hub.values import dtype_of, mark_of
+from bridge.hub.values import dtype_of
 from bridge.options import Options
 
 
@@ -22,7 +23,7 @@ class OnnxRunner(Runner):
     ) -> None:
         self.runtime = versioned("onnxruntime", "onnxruntime")
         self.inputs, self.outputs = hub.inputs, hub.outputs
-        self._states = [Port(state.name, state.initial.dtype, state.initial.shape) for state in hub.states]
+        self._states = [state.port for state in hub.states]
         self._input_types = [dtype_of(value) for value in hub.graph.inputs]
         self._probes = first_probes(probes)
         self.layers = ports_of(self._probes)
@@ -69,8 +70,7 @@ def for_hub(hub: Hub, worker: Worker) -> Runner:
 
 
 def for_source(file: ModelFile, hub: Hub, options: Options, worker: Worker) -> Runner:
-    marks = filter(None, (mark_of(value) for node in hub.graph for value in node.outputs))
-    ports = (Port(mark.name, mark.dtype, mark.shape, mark.origin) for mark in marks)
+    ports = (Port(mark.name, mark.dtype, mark.shape, mark.origin) for _, mark in marked_values(hub.graph))
     probes = [Probe(port, port.name, port.dtype, port.shape) for port in ports]
     return OnnxRunner(file.path, hub, probes, worker, optimize=False, is_cut=options.outputs is not None)
 

@@ -1,0 +1,57 @@
+"""Compares two model files as they are, each in its own runtime."""
+
+import dataclasses
+from typing import Any
+
+from bridge.checking.pair import check_pair
+from bridge.checking.report import Report
+from bridge.checking.runtimes.ncnn_files import is_param
+from bridge.checking.subjects import open_subject
+from bridge.checking.worker import Worker
+from bridge.files import open_model, spare
+from bridge.formats import check_selectors
+from bridge.options import RELATIVE_LAYOUTS, CheckOptions, InputShapes, Options, PathLike, require_choice
+from bridge.progress import announce
+
+_MIRRORED = {"nchw": "nhwc", "nhwc": "nchw"}
+
+
+def verify(
+    a: PathLike,
+    b: PathLike,
+    *,
+    layout: str | None = None,
+    input_shapes: InputShapes | None = None,
+    entry: str | None = None,
+    signature: str | None = None,
+    inputs: Any = None,
+    samples: int = CheckOptions.samples,
+    seed: int = CheckOptions.seed,
+    input_range: tuple[float, float] | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    timeout: float = CheckOptions.timeout,
+    layers: bool = False,
+    report: PathLike | None = None,
+) -> Report:
+    """Compares two models of any formats. Models that differ are no error: `passed` of the result is then False.
+
+    Each keyword is the flag of `bridge verify` with the same name.
+    """
+    if layout is not None:
+        require_choice("layout", layout, RELATIVE_LAYOUTS)
+    checks = CheckOptions(inputs, samples, seed, input_range, atol, rtol, timeout, layers or report is not None)
+    files = [open_model(a), open_model(b)]
+    if is_param(files[0]) and not is_param(files[1]):  # the reference is the one that says what its layers are
+        files, layout = files[::-1], _MIRRORED.get(layout or "", layout)
+    options = Options(input_shapes=input_shapes, entry=entry, signature=signature)
+    announce("reading the models")
+    with Worker(timeout) as worker:
+        first = open_subject(files[0], options, worker)
+        second = open_subject(files[1], dataclasses.replace(options, input_shapes=None), worker, first.inputs, layout)
+        check_selectors([first.source, second.source], options)
+        spare(files, [report], inputs)
+        findings = check_pair(first, second, checks, layout)
+    if report is not None:
+        findings.save_page(report)
+    return findings
