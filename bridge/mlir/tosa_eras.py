@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from bridge.errors import UnsupportedError
+from bridge.hub.model import Shape, show
 from bridge.mlir.spelling import DTYPES, NEAREST
 from bridge.mlir.syntax import Named, Symbol
 from bridge.tosa.graph import DType, Operator, Tensor
 from bridge.tosa.operators import OPERATORS
-from bridge.tosa.signatures import broken, require, show
+from bridge.tosa.signatures import broken, require
 from bridge.tosa.upgrade.rewriter import (
     Rewrite,
     Rewriter,
@@ -103,7 +104,7 @@ def _match_ranks(rewriter: Rewriter, op: Operator, count: int) -> None:
             op.inputs[index] = _reshaped(rewriter, op, tensor, (1,) * (rank - len(tensor.shape)) + tensor.shape)
 
 
-def _reshaped(rewriter: Rewriter, op: Operator, tensor: Tensor, shape: tuple[int | None, ...]) -> Tensor:
+def _reshaped(rewriter: Rewriter, op: Operator, tensor: Tensor, shape: Shape) -> Tensor:
     result = replace(tensor, name=f"{tensor.name}/rank{len(shape)}", shape=shape)
     if tensor.data is None:
         return rewriter.reshape(op, tensor, result)

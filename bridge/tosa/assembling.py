@@ -19,7 +19,8 @@ from bridge.tosa.versions import Version
 DTYPES = {dtype.name: dtype for dtype in DType}
 UNSIGNED = {"UINT8": DType.INT8, "UINT16": DType.INT16}
 _CONSTANTS = ("CONST", "CONST_SHAPE")
-_COPIES = ("IDENTITY", "VARIABLE_READ", "VARIABLE_WRITE")  # any of them may copy from or to a variable
+_ACCESSES = ("VARIABLE_READ", "VARIABLE_WRITE")
+_COPIES = ("IDENTITY", *_ACCESSES)  # any of them may copy from or to a variable
 _FREE_ENTRIES = 10_000  # small files may reuse a block as often as they like
 
 
@@ -47,6 +48,7 @@ class _Scope:
 
 
 def _entries(source: Document) -> int:
+    """A measure of the work of building a block once."""
     operands = sum(1 + len(op["inputs"]) + len(op["outputs"]) for op in source["operators"])
     return 1 + operands + sum(len(source.get(key, ())) for key in ("tensors", "shapes", "inputs", "outputs"))
 
@@ -108,8 +110,8 @@ class _Assembler:
                 scope.variables[name] = self.variable(entry)
             else:
                 scope.tensors[name] = self.tensor(entry, name in constants)
-        for name in constants - scope.tensors.keys():
-            raise InvalidModelError(f"CONST {name!r}: block {scope.name!r} declares no such constant")
+        if undeclared := constants - scope.tensors.keys():
+            raise InvalidModelError(f"CONST {min(undeclared)!r}: block {scope.name!r} declares no such constant")
 
     def tensor(self, entry: Document, constant: bool) -> Tensor:
         name, stated = entry["name"], entry["type"]
@@ -118,7 +120,7 @@ class _Assembler:
         shape = tuple(None if size == -1 else size for size in entry["shape"])
         limits.check_size(name, shape)
         tensor = Tensor(name, (DTYPES | UNSIGNED)[stated], shape, unsigned=stated in UNSIGNED)
-        if tensor.dtype is DType.SHAPE and not shape:
+        if tensor.dtype is DType.SHAPE and not shape:  # declared as a scalar: only its data tells its length
             tensor.shape = (1 if entry["data"].size or not constant else 0,)
         if constant:
             tensor.data = self.values(entry, tensor)
@@ -164,6 +166,7 @@ class _Assembler:
         return owner.tensors[name]
 
     def operand(self, name: str, scope: _Scope, user: str) -> Tensor:
+        """A variable among the operands is read just before."""
         if name not in scope.variables:
             return self.find(name, scope, user)
         variable = scope.variables[name]
@@ -180,7 +183,7 @@ class _Assembler:
                 op.kind, op.attributes, results = "VARIABLE_WRITE", {"name": scope.variables[results[0]].name}, ()
             elif sources[0] in scope.variables:
                 op.kind, op.attributes, sources = "VARIABLE_READ", {"name": scope.variables[sources[0]].name}, ()
-        if kind in _COPIES[1:] and not op.attributes:
+        if kind in _ACCESSES and not op.attributes:
             raise InvalidModelError(f"{user}: it names no variable")
         op.inputs = [self.operand(name, scope, user) for name in sources]
         scope.operators.append(op)

@@ -8,6 +8,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from bridge.hub.model import Shape
+
 
 class DType(Enum):
     """An element type, by its name in the schema. Integers are signless: only RESCALE's flags say unsigned."""
@@ -59,7 +61,7 @@ class Tensor:
 
     name: str
     dtype: DType
-    shape: tuple[int | None, ...]  # None is a dynamic dimension; a SHAPE of rank n is (n,)
+    shape: Shape  # that of a SHAPE of rank n is (n,)
     data: np.ndarray | None = None
     unsigned: bool = False  # the file declared it so (before 1.0); dtype and data stay signed, with the same bits
     quantization: tuple[float, int] | None = None  # per-tensor scale and zero point, which only MLIR states
@@ -110,6 +112,10 @@ class Block:
             block = pending.pop()
             yield block
             pending += [nested for op in block.operators for nested in op.blocks]
+
+    def all_operators(self) -> Iterator[Operator]:
+        """Those of the nested blocks too."""
+        return (op for block in self.walk() for op in block.operators)
 
 
 @dataclass(eq=False)

@@ -42,10 +42,20 @@ def _measures(op: Operator) -> Iterator[tuple[str, int]]:
     yield "number of operands", max(len(op.inputs), len(op.outputs))
     yield "stride", max(op.attributes.get("stride", [0]))
     yield "padding", max(op.attributes.get("pad", op.attributes.get("out_pad", [0])))
+    yield from (("kernel", size) for size in _kernel(op))
+    if op.kind == "RESIZE":
+        for up, down in np.asarray(op.inputs[1].data).reshape(2, 2).tolist():
+            yield "scale", up // down
+
+
+def _kernel(op: Operator) -> list[int]:
+    """The sizes that the level's MAX_KERNEL bounds."""
     if op.kind in _SLIDING:
         dilations = op.attributes.get("dilation", (1, 1))
-        yield from (("kernel", (extent or 1) + d - 1) for (_, extent), d in zip(window(op), dilations, strict=True))
-    elif op.kind in ("FFT2D", "RFFT2D", "TRANSPOSE_CONV2D"):
-        yield from (("kernel", size or 1) for size in op.inputs[op.kind == "TRANSPOSE_CONV2D"].shape[1:3])
-    elif op.kind == "RESIZE":
-        yield from (("scale", up // down) for up, down in np.reshape(np.asarray(op.inputs[1].data), (2, 2)).tolist())
+        # The level counts size times dilation, which is a little more than the extent.
+        return [(extent or 1) + dilation - 1 for (_, extent), dilation in zip(window(op), dilations, strict=True)]
+    if op.kind == "TRANSPOSE_CONV2D":
+        return [size or 1 for size in op.inputs[1].shape[1:3]]
+    if op.kind in ("FFT2D", "RFFT2D"):
+        return [size or 1 for size in op.inputs[0].shape[1:3]]
+    return []

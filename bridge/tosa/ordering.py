@@ -43,11 +43,12 @@ def _predecessors(operators: list[Operator]) -> list[set[int]]:
 
 
 def _variables(op: Operator) -> set[str]:
-    nested = [inner for branch in op.blocks for block in branch.walk() for inner in block.operators]
+    nested = [inner for block in op.blocks for inner in block.all_operators()]
     return {user.attributes["name"] for user in (op, *nested) if user.kind in ("VARIABLE_READ", "VARIABLE_WRITE")}
 
 
 def _on_cycle(waiting: list[set[int]]) -> int:
+    """An operator that waits for itself, rather than one that only comes after such."""
     index = next(index for index, predecessors in enumerate(waiting) if predecessors)
     seen = set()
     while index not in seen:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from bridge.hub.model import show
 from bridge.tosa.graph import DType, Operator, Tensor
-from bridge.tosa.shapes import compatible, element_count
-from bridge.tosa.signatures import broken, named_inputs, require, show
+from bridge.tosa.shapes import compatible
+from bridge.tosa.signatures import broken, named_inputs, require
 
 
 def check_rules(op: Operator) -> None:
@@ -85,7 +86,7 @@ def _rescale(op: Operator) -> None:
 
 
 def _condition(op: Operator, tensor: Tensor) -> None:
-    single = tensor.dtype is DType.BOOL and element_count(tuple(size or 1 for size in tensor.shape)) == 1
+    single = tensor.dtype is DType.BOOL and all(size in (1, None) for size in tensor.shape)
     require(op, single, f"the condition should be one bool, not {_typed(tensor)}")
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from bridge.errors import UnsupportedError
+from bridge.hub.model import Shape, show
 from bridge.tosa.graph import Operator, Tensor
-from bridge.tosa.signatures import broken, check_arguments, require, show
+from bridge.tosa.signatures import broken, check_arguments, require
 
 Size = int | None
-Shape = tuple[Size, ...]
 _Rule = Callable[[Operator], list[Shape]]
 _RULES: dict[str, _Rule] = {}
 _RESIZE_LIMIT = 16384
@@ -45,9 +45,9 @@ def window(op: Operator) -> list[tuple[Size, Size]]:
     """For each spatial axis of a convolution or pooling: the input's size, and the extent of the dilated kernel."""
     sizes = op.inputs[0].shape[1:-1]
     if op.kind.endswith("POOL2D"):
-        return list(zip(sizes, _ints(op, "kernel", len(sizes), 1), strict=True))
+        return list(zip(sizes, _ints(op, "kernel", len(sizes), least=1), strict=True))
     kernel = op.inputs[1].shape[:2] if op.kind == "DEPTHWISE_CONV2D" else op.inputs[1].shape[1:-1]
-    dilation = _ints(op, "dilation", len(sizes), 1)
+    dilation = _ints(op, "dilation", len(sizes), least=1)
     return [(size, k and (k - 1) * d + 1) for size, k, d in zip(sizes, kernel, dilation, strict=True)]
 
 
@@ -60,6 +60,7 @@ def _rule(*kinds: str) -> Callable[[_Rule], _Rule]:
 
 
 def _same(op: Operator, what: str, *sizes: Size) -> Size:
+    """The size that all of them have, as far as they are static."""
     known = sorted({size for size in sizes if size is not None})
     if len(known) > 1:
         raise broken(op, f"its operands disagree on {what}: {_operands(op)}")
@@ -126,8 +127,9 @@ def _reduce(op: Operator) -> list[Shape]:
 
 
 def _slide(op: Operator) -> list[Size]:
+    """The spatial sizes of the result of a convolution or pooling."""
     axes = window(op)
-    pad, stride = _ints(op, "pad", 2 * len(axes), 0), _ints(op, "stride", len(axes), 1)
+    pad, stride = _ints(op, "pad", 2 * len(axes), least=0), _ints(op, "stride", len(axes), least=1)
     sizes: list[Size] = []
     for axis, (size, extent) in enumerate(axes):
         if size is None or extent is None:
@@ -144,7 +146,7 @@ def _slide(op: Operator) -> list[Size]:
 
 @_rule("AVG_POOL2D", "MAX_POOL2D")
 def _pool(op: Operator) -> list[Shape]:
-    kernel, pad = _ints(op, "kernel", 2, 1), _ints(op, "pad", 4, 0)
+    kernel, pad = _ints(op, "kernel", 2, least=1), _ints(op, "pad", 4, least=0)
     smaller = all(amount < kernel[index // 2] for index, amount in enumerate(pad))
     require(op, smaller, f"pad {show(pad)} should be smaller than the kernel {show(kernel)}")
     shape = op.inputs[0].shape
@@ -169,7 +171,7 @@ def _convolve(op: Operator) -> list[Shape]:
 @_rule("TRANSPOSE_CONV2D")
 def _transpose_convolve(op: Operator) -> list[Shape]:
     source, weight = op.inputs[:2]
-    pad, stride = _ints(op, "out_pad", 4), _ints(op, "stride", 2, 1)
+    pad, stride = _ints(op, "out_pad", 4), _ints(op, "stride", 2, least=1)
     sizes: list[Size] = []
     for axis, (size, kernel) in enumerate(zip(source.shape[1:3], weight.shape[1:3], strict=True)):
         ends = pad[2 * axis : 2 * axis + 2]
@@ -205,14 +207,14 @@ def _concat(op: Operator) -> list[Shape]:
 @_rule("PAD")
 def _pad(op: Operator) -> list[Shape]:
     shape = op.inputs[0].shape
-    padding = _constant(op, 1, "padding", 2 * len(shape), 0)
+    padding = _constant(op, 1, "padding", 2 * len(shape), least=0)
     return [tuple(size and size + padding[2 * axis] + padding[2 * axis + 1] for axis, size in enumerate(shape))]
 
 
 @_rule("RESHAPE")
 def _reshape(op: Operator) -> list[Shape]:
     """MLIR writes -1 for the one dimension that follows from the others."""
-    source, target = op.inputs[0], _constant(op, 1, "shape", None, -1)
+    source, target = op.inputs[0], _constant(op, 1, "shape", None, least=-1)
     require(op, 0 not in target and target.count(-1) <= 1, f"shape {show(target)} should be positive, but for one -1")
     count, stated = element_count(source.shape), abs(math.prod(target))
     if count is None:
@@ -232,7 +234,8 @@ def _reverse(op: Operator) -> list[Shape]:
 def _slice(op: Operator) -> list[Shape]:
     """MLIR writes a size of -1 for all that is left of a dynamic dimension."""
     source = op.inputs[0]
-    starts, sizes = _constant(op, 1, "start", len(source.shape), 0), _constant(op, 2, "size", len(source.shape))
+    starts = _constant(op, 1, "start", len(source.shape), least=0)
+    sizes = _constant(op, 2, "size", len(source.shape))
     for start, size, limit in zip(starts, sizes, source.shape, strict=True):
         require(op, size > 0 or (size == -1 and limit is None), f"size {show(sizes)} should be positive")
         if limit is not None and start + size > limit:
@@ -243,7 +246,7 @@ def _slice(op: Operator) -> list[Shape]:
 @_rule("TILE")
 def _tile(op: Operator) -> list[Shape]:
     shape = op.inputs[0].shape
-    multiples = _constant(op, 1, "multiples", len(shape), 1)
+    multiples = _constant(op, 1, "multiples", len(shape), least=1)
     return [tuple(size and size * multiple for size, multiple in zip(shape, multiples, strict=True))]
 
 
@@ -272,11 +275,8 @@ def _scatter(op: Operator) -> list[Shape]:
 @_rule("RESIZE")
 def _resize(op: Operator) -> list[Shape]:
     shape = op.inputs[0].shape
-    scale, offsets, borders = (
-        _constant(op, 1, "scale", 4, 1),
-        _constant(op, 2, "offset", 2),
-        _constant(op, 3, "border", 2),
-    )
+    scale = _constant(op, 1, "scale", 4, least=1)
+    offsets, borders = _constant(op, 2, "offset", 2), _constant(op, 3, "border", 2)
     sizes: list[Size] = []
     for size, up, down, offset, border in zip(shape[1:3], scale[::2], scale[1::2], offsets, borders, strict=True):
         require(op, up <= 2048, f"the scale's numerator {up} is over 2048")

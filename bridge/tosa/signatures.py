@@ -1,10 +1,9 @@
 """Holds an operator against its row of the operator table: operands, attributes and types."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from bridge.errors import InvalidModelError
+from bridge.hub.model import show
 from bridge.tosa.graph import Block, DType, Operator, Tensor
 from bridge.tosa.operators import ENUMS, OPERATORS, Operand
 
@@ -29,10 +28,6 @@ def require(op: Operator, holds: object, rule: str) -> None:
         raise broken(op, rule)
 
 
-def show(shape: Sequence[int | None]) -> str:
-    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
-
-
 def named_inputs(op: Operator) -> list[tuple[Operand, Tensor]]:
     require(op, op.kind in OPERATORS, "TOSA 1.0 has no such operator")
     return _paired(op, OPERATORS[op.kind].inputs, op.inputs, "input")
@@ -55,22 +50,33 @@ def _paired(
 
 def check_arguments(op: Operator) -> None:
     """What the shape rules rely on: the number and ranks of the inputs, and the kind of every attribute."""
+    _check_inputs(op)
+    _check_attributes(op)
+
+
+def _check_inputs(op: Operator) -> None:
     for operand, tensor in named_inputs(op):
-        label = f"{operand.name} {tensor.name!r}"
-        if (tensor.dtype is DType.SHAPE) != (operand.type is DType.SHAPE) and op.kind != "CUSTOM":
-            raise broken(op, f"{label} should {'not ' * (tensor.dtype is DType.SHAPE)}be a shape")
+        label, is_shape = f"{operand.name} {tensor.name!r}", tensor.dtype is DType.SHAPE
+        if is_shape != (operand.type is DType.SHAPE) and op.kind != "CUSTOM":
+            raise broken(op, f"{label} should not be a shape" if is_shape else f"{label} should be a shape")
         if len(tensor.shape) not in operand.ranks:
             wanted = f"{operand.ranks[0]}{' or more' * (len(operand.ranks) > 1)}"
             raise broken(op, f"{label} should have rank {wanted}, but its shape is {show(tensor.shape)}")
         if operand.single and tensor.shape != (1,):
             raise broken(op, f"{label} should have the shape [1], not {show(tensor.shape)}")
-    wanted_attributes = OPERATORS[op.kind].attributes
-    for name in sorted(op.attributes.keys() ^ wanted_attributes.keys()):
-        raise broken(op, f"the attribute {name} is {'missing' if name in wanted_attributes else 'unknown'}")
-    for name, wire in wanted_attributes.items():
+
+
+def _check_attributes(op: Operator) -> None:
+    wanted = OPERATORS[op.kind].attributes
+    if odd := op.attributes.keys() ^ wanted.keys():
+        name = min(odd)
+        raise broken(op, f"the attribute {name} is {'missing' if name in wanted else 'unknown'}")
+    for name, wire in wanted.items():
         value = op.attributes[name]
-        if not (value in ENUMS[wire] if wire in ENUMS else isinstance(value, _ATTRIBUTE_CLASSES[wire])):
-            raise broken(op, f"{name} should be {' or '.join(ENUMS.get(wire, [f'of type {wire}']))}, not {value!r}")
+        if wire in ENUMS and value not in ENUMS[wire]:
+            raise broken(op, f"{name} should be {' or '.join(ENUMS[wire])}, not {value!r}")
+        if wire not in ENUMS and not isinstance(value, _ATTRIBUTE_CLASSES[wire]):
+            raise broken(op, f"{name} should be of type {wire}, not {value!r}")
 
 
 def mode(op: Operator) -> tuple[DType, ...]:

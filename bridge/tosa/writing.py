@@ -1,10 +1,10 @@
 """Prints a graph as a TOSA 1.0 file. The same graph always gives the same bytes."""
 
-from collections import Counter
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from bridge.hub.names import Names
 from bridge.tosa import binary, packing, text
 from bridge.tosa.graph import Block, DType, Graph, Operator, Tensor
 from bridge.tosa.operators import OPERATORS
@@ -24,25 +24,9 @@ def to_json(graph: Graph) -> str:
     return text.encode(_document(graph))
 
 
-class _Names:
-    """Hands out each name once, numbering the repeats."""
-
-    def __init__(self) -> None:
-        self.taken: set[str] = set()
-        self.repeats: Counter[str] = Counter()
-
-    def claim(self, wish: str) -> str:
-        name = wish
-        while not name or name in self.taken:
-            self.repeats[wish] += 1
-            name = f"{wish}_{self.repeats[wish]}"
-        self.taken.add(name)
-        return name
-
-
 def _document(graph: Graph) -> Document:
     """Each block is a region of its own, as Arm's tools expect."""
-    names = _Names()
+    names = Names()
     block_names = {graph.main: names.claim("main")}
     for block in graph.main.walk():
         if block not in block_names:
@@ -68,7 +52,7 @@ class _BlockPrinter:
     def __init__(self, graph: Graph, block_names: dict[Block, str]) -> None:
         self.graph = graph
         self.block_names = block_names
-        self.names = _Names()
+        self.names = Names()
         self.declared: dict[Tensor, str] = {}
         self.tensors: list[Document] = []
         self.shapes: list[Document] = []
@@ -136,7 +120,7 @@ class _BlockPrinter:
             return self.block_names[value]
         if wire == "element":
             raw = packing.pack(value, op.inputs[0].dtype)
-            return np.pad(raw, (0, 8 - raw.size))
+            return np.pad(raw, (0, 8 - raw.size))  # as Arm's serializer does: zeros, whatever the sign
         if wire == "bytes":
             return np.frombuffer(value, np.uint8)
         if wire == "DType":

@@ -7,7 +7,7 @@ import pytest
 from bridge.mlir.printing import write_mlir
 from bridge.tosa import reading
 from bridge.tosa.graph import DType
-from bridge.tosa.validation import requirements
+from bridge.tosa.requirements import requirements
 from tests.tosa import arm, graphs
 from tests.tosa.graphs import Sketch, const
 

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from bridge.errors import InvalidModelError, UnsupportedError, UsageError
+from bridge.tosa.fixing import fix_shapes
 from bridge.tosa.graph import DType, Tensor
-from bridge.tosa.validation import fix_shapes, requirements, validate
+from bridge.tosa.requirements import requirements
+from bridge.tosa.validation import validate
 from tests.tosa import arm, graphs
 from tests.tosa.graphs import Sketch, const, shape, weights
 

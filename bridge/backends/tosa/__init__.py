@@ -9,7 +9,7 @@ from bridge.hub.model import Hub, Probe, Written
 from bridge.options import Options
 from bridge.tosa.graph import Graph
 from bridge.tosa.levels import beyond_8k
-from bridge.tosa.validation import requirements
+from bridge.tosa.requirements import requirements
 from bridge.tosa.writing import to_json, write_flatbuffer
 
 __all__ = [

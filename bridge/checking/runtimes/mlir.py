@@ -9,7 +9,7 @@ from bridge.hub.model import Hub, Written
 from bridge.options import Options
 from bridge.tosa.graph import DType, Graph
 from bridge.tosa.levels import beyond_8k
-from bridge.tosa.validation import requirements
+from bridge.tosa.requirements import requirements
 
 
 def for_source(file: ModelFile, hub: Hub, options: Options, worker: Worker) -> Runner:

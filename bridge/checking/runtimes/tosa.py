@@ -15,10 +15,10 @@ from bridge.files import ModelFile, open_model
 from bridge.hub.model import Hub, Port, Probe, Written
 from bridge.options import Options
 from bridge.tosa import binary, tools
+from bridge.tosa.fixing import fix_shapes
 from bridge.tosa.graph import Block, DType, Graph, Tensor
 from bridge.tosa.levels import HIGHEST_RANK
 from bridge.tosa.reading import read
-from bridge.tosa.validation import fix_shapes
 from bridge.tosa.writing import write_flatbuffer
 
 

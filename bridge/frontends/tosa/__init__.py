@@ -6,9 +6,10 @@ from bridge.frontends.tosa import control, elementwise, movement, tensor
 from bridge.frontends.tosa.lowering import OPERATORS, lower
 from bridge.hub.model import Hub
 from bridge.options import Options
+from bridge.tosa import binary
+from bridge.tosa.fixing import fix_shapes
 from bridge.tosa.graph import Graph
 from bridge.tosa.reading import read, recognises
-from bridge.tosa.validation import fix_shapes
 
 __all__ = ["OPERATORS", "control", "elementwise", "from_graph", "load", "movement", "recognises", "tensor"]
 
@@ -28,9 +29,10 @@ def from_graph(graph: Graph, options: Options) -> Hub:
 
 def census(file: ModelFile, options: Options) -> tuple[str, list[str]]:
     graph = read(file.data)
-    title = f"TOSA {graph.version}, {'flatbuffer' if file.data[4:8] == b'TOSA' else 'JSON'}"
-    kinds = [op.kind for block in graph.main.walk() for op in block.operators]
-    return title + ", with its operators as upgraded to 1.0" * graph.upgraded, kinds
+    title = f"TOSA {graph.version}, {'flatbuffer' if binary.recognises(file.data) else 'JSON'}"
+    if graph.upgraded:
+        title += ", with its operators as upgraded to 1.0"
+    return title, [op.kind for op in graph.main.all_operators()]
 
 
 def operators() -> set[str]:

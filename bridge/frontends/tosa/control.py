@@ -12,13 +12,14 @@ from bridge.tosa.graph import Block
 
 def _written(b: Lowering) -> list[str]:
     """The variables that the current operator's blocks write."""
-    nested = (op for outer in b.operator.blocks for block in outer.walk() for op in block.operators)
+    nested = (op for block in b.operator.blocks for op in block.all_operators())
     return sorted({op.attributes["name"] for op in nested if op.kind == "VARIABLE_WRITE"})
 
 
 def _results(b: Lowering) -> list[Result]:
+    """The operator's own, and then the variables that it writes."""
     variables = [b.variables[name] for name in _written(b)]
-    return [(t.dtype.numpy, t.shape) for t in b.operator.outputs] + [(dtype_of(v), shape_of(v)) for v in variables]
+    return b.results + [(dtype_of(value), shape_of(value)) for value in variables]
 
 
 def _store(b: Lowering, names: list[str], values: list[ir.Value]) -> list[ir.Value]:
@@ -33,10 +34,10 @@ def _cond_if(
     b: Lowering, condition: ir.Value, *arguments: ir.Value, then_graph: Block, else_graph: Block
 ) -> list[ir.Value]:
     written, branches = _written(b), {}
-    for name, block in (("then_branch", then_graph), ("else_branch", else_graph)):
+    for key, block in (("then_branch", then_graph), ("else_branch", else_graph)):
         inner = b.scope([], block.name)
         results = inner.inline(block, arguments)
-        branches[name] = inner.finish([*results, *(inner.variables[name] for name in written)])
+        branches[key] = inner.finish([*results, *(inner.variables[name] for name in written)])
     return _store(b, written, b.node("If", [condition], _results(b), branches))
 
 

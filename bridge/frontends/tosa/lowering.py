@@ -9,6 +9,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.builder import Builder, new_graph
 from bridge.hub.editing import prune
+from bridge.hub.inference import Result
 from bridge.hub.model import Hub, Origin, Port, State
 from bridge.hub.refusals import placeholder
 from bridge.hub.registry import Registry
@@ -37,11 +38,15 @@ class Lowering(Builder):
     def result_type(self) -> np.dtype:
         return self.operator.outputs[0].dtype.numpy
 
+    @property
+    def results(self) -> list[Result]:
+        return [(tensor.dtype.numpy, tensor.shape) for tensor in self.operator.outputs]
+
     def scope(self, inputs: Sequence[ir.Value], name: str) -> "Lowering":
         return Lowering(new_graph(inputs, name), self.origin, dict(self.variables))
 
     def inline(self, block: Block, arguments: Sequence[ir.Value], *, marked: bool = False) -> list[ir.Value]:
-        """Lowers the operators of `block` into this graph."""
+        """Lowers the operators of `block` into this graph. With `marked`, verification compares their results."""
         values = dict(zip(block.inputs, arguments, strict=True))
 
         def value_of(tensor: Tensor) -> ir.Value:
@@ -64,7 +69,7 @@ class Lowering(Builder):
         try:
             results = OPERATORS.call(operator.kind, self, operands, attributes)
         except UnsupportedError as error:
-            return placeholder(self, operands, [(t.dtype.numpy, t.shape) for t in operator.outputs], str(error))
+            return placeholder(self, operands, self.results, str(error))
         return [results] if isinstance(results, ir.Value) else results
 
 

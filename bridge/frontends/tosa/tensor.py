@@ -10,7 +10,7 @@ import onnx_ir as ir
 from bridge.frontends.tosa.elementwise import zero_point
 from bridge.frontends.tosa.lowering import OPERATORS, Lowering
 from bridge.hub.composites import floats, linear, resize
-from bridge.hub.values import dtype_of, is_float, required_ints, shape_of, static_shape
+from bridge.hub.values import constant, dtype_of, is_float, required_ints, shape_of, static_shape
 
 Ints = Sequence[int]
 
@@ -37,13 +37,12 @@ def _convolve(
     **window: Any,
 ) -> ir.Value:
     """Takes `weight` in ONNX's layout, and returns channels first."""
-    x, channels = b.channels_first(x), static_shape(weight)[transposed]
+    x, channels = b.channels_first(x), static_shape(weight)[1 if transposed else 0]
     if shape_of(bias) != (channels,):
         bias = b.op("Expand", bias, [channels])
     if is_float(dtype_of(x)):
-        return b.op(
-            "ConvTranspose" if transposed else "Conv", _computable(b, x), _computable(b, weight), bias, **window
-        )
+        kind = "ConvTranspose" if transposed else "Conv"
+        return b.op(kind, _computable(b, x), _computable(b, weight), bias, **window)
     zeros = {"input_zp": zero_point(input_zp), "weight_zp": zero_point(weight_zp)}
     return linear.int_conv(b, x, weight, bias, transposed=transposed, **zeros, **window)
 
@@ -76,7 +75,7 @@ def _transpose_conv(
     top, left, bottom, right = (max(size, 0) for size in amounts)
     if not (top or left) and bottom < stride[0] and right < stride[1]:
         return b.channels_last(_convolve(b, x, weight, bias, *zeros, output_padding=[bottom, right], **window))
-    bare = _convolve(b, x, weight, b.op("Expand", np.zeros(1, dtype_of(bias)), [1]), *zeros, **window)
+    bare = _convolve(b, x, weight, constant([0], dtype_of(bias)), *zeros, **window)
     padded = b.op("Pad", bare, [0, 0, top, left, 0, 0, bottom, right])
     return b.op("Add", b.channels_last(padded), b.with_rank(bias, 4))
 

@@ -41,6 +41,7 @@ def _upgrade_block(block: Block, graph: Graph) -> None:
             # 0.x has no say on NaN, but its ARGMAX, written as a comparison, skips it.
             op.attributes.setdefault("nan_mode", "IGNORE" if op.kind == "ARGMAX" else "PROPAGATE")
         _REWRITES.get(op.kind, Rewriter.keep)(rewriter, op)
+    # The int48 RESHAPE behind a FULLY_CONNECTED must go, if RESCALEs now read the CONV2D instead.
     used = {*block.outputs, *(tensor for op in rewriter.operators for tensor in op.inputs)}
     bypassed = rewriter.wide_results.keys() - used
     block.operators = [op for op in rewriter.operators if bypassed.isdisjoint(op.outputs)]

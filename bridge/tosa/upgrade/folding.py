@@ -59,7 +59,7 @@ def _evaluate(op: Operator) -> list[int]:
         return [value for operand in operands for value in operand]
     if kind in ("IDENTITY", "REVERSE"):
         expect_inputs(op, 1)
-        return operands[0][:: -1 if kind == "REVERSE" else 1]
+        return operands[0][::-1] if kind == "REVERSE" else operands[0]
     if kind not in _ARITHMETIC:
         raise broken(op, "it cannot give a shape")
     expect_inputs(op, 2)

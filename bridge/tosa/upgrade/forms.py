@@ -127,22 +127,27 @@ def _rescale(rewriter: Rewriter, op: Operator) -> None:
         op.inputs += _scale_operands(op)
         op.inputs.append(zero_point(op, "input_zp", source, flags["input_unsigned"]))
         op.inputs.append(zero_point(op, "output_zp", result, flags["output_unsigned"]))
-    # 1.0 allows one unsigned side, and only between 8 and 16 bits.
+    # 1.0 allows one unsigned side, and only between 8 and 16 bits. Any other uint8 passes through int8.
     wide_input, wide_output = source.dtype not in _NARROW, result.dtype not in _NARROW
     if source.dtype is DType.INT8 and flags["input_unsigned"] and (wide_output or flags["output_unsigned"]):
-        signed = Tensor(f"{source.name}/signed", source.dtype, source.shape)
-        op.inputs[0] = rewriter.add(op, "BITWISE_XOR", [source, _make_signed(op, "input_unsigned", 3, source)], signed)
-    finish = []
+        _make_signed(op, "input")
+        op.inputs[0] = _flip_sign_bit(rewriter, op, source, _signed_twin(source))
     if result.dtype is DType.INT8 and flags["output_unsigned"] and (wide_input or flags["input_unsigned"]):
-        sign_bit = _make_signed(op, "output_unsigned", 4, result)
-        op.outputs = [Tensor(f"{result.name}/signed", result.dtype, result.shape)]
-        finish = [Operator("BITWISE_XOR", [op.outputs[0], sign_bit], [result], location=op.location)]
+        _make_signed(op, "output")
+        op.outputs = [signed := _signed_twin(result)]
+        _keep_rescale(rewriter, op)
+        _flip_sign_bit(rewriter, op, signed, result)
+    else:
+        _keep_rescale(rewriter, op)
+
+
+def _keep_rescale(rewriter: Rewriter, op: Operator) -> None:
+    """1.0 cannot reshape int48, so such a FULLY_CONNECTED's result is rescaled first and made a matrix then."""
+    source, result = op.inputs[0], op.outputs[0]
     rewriter.keep(op)
-    if source in rewriter.wide_results and len(result.shape) == 2:  # 1.0 cannot reshape int48: rescale it first
-        matrix = op.outputs[0]
-        op.inputs[0], op.outputs = rewriter.wide_results[source], [as_pixels(matrix)]
-        rewriter.reshape(op, op.outputs[0], matrix)
-    rewriter.operators += finish
+    if source in rewriter.wide_results and len(result.shape) == 2:
+        op.inputs[0], op.outputs = rewriter.wide_results[source], [as_pixels(result)]
+        rewriter.reshape(op, op.outputs[0], result)
 
 
 def _scale_operands(op: Operator) -> list[Tensor]:
@@ -153,13 +158,23 @@ def _scale_operands(op: Operator) -> list[Tensor]:
     return [constant(op, "multiplier", multiplier, width), constant(op, "shift", shift, DType.INT8)]
 
 
-def _make_signed(op: Operator, flag: str, index: int, side: Tensor) -> Tensor:
-    """Flipping the top bit turns a uint8 into an int8 that is 128 less. Do so to a zero point, and give that bit."""
+def _make_signed(op: Operator, side: str) -> None:
+    """Gives one side of a RESCALE the flag and the zero point that suit a flipped sign bit."""
+    index = 3 if side == "input" else 4
     old = op.inputs[index]
     if old.data is not None and old.dtype is DType.INT8:
-        op.attributes[flag] = False
+        op.attributes[f"{side}_unsigned"] = False
         op.inputs[index] = Tensor(old.name, old.dtype, old.shape, old.data ^ np.int8(-128))
-    return splat(op, "sign_bit", -128, side)
+
+
+def _signed_twin(tensor: Tensor) -> Tensor:
+    return Tensor(f"{tensor.name}/signed", tensor.dtype, tensor.shape)
+
+
+def _flip_sign_bit(rewriter: Rewriter, op: Operator, source: Tensor, result: Tensor) -> Tensor:
+    """That turns a uint8 into an int8 that is 128 less, and back."""
+    sign_bit = splat(op, "sign_bit", -128, source)
+    return rewriter.add(op, "BITWISE_XOR", [source, sign_bit], result)
 
 
 REWRITES: dict[str, Rewrite] = {

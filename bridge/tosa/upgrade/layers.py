@@ -1,9 +1,10 @@
 """The old forms of convolutions, FULLY_CONNECTED and pooling."""
 
 from bridge.errors import UnsupportedError
+from bridge.hub.model import show
 from bridge.tosa.graph import DType, Operator, Tensor
 from bridge.tosa.shapes import window
-from bridge.tosa.signatures import check_arguments, require, show
+from bridge.tosa.signatures import broken, check_arguments
 from bridge.tosa.upgrade.rewriter import Rewrite, Rewriter, drop, expect_inputs, shape_operand, zero_point
 
 
@@ -12,6 +13,7 @@ def _convolution(rewriter: Rewriter, op: Operator) -> None:
     result = op.outputs[0].dtype
     if len(op.inputs) == 3:
         source, weight, bias = op.inputs
+        # 1.0 has no convolution from a 16-bit float to fp32.
         if result is DType.FP32 and source.dtype is weight.dtype and source.dtype in (DType.FP16, DType.BF16):
             source, weight = rewriter.cast(op, source, result), rewriter.cast(op, weight, result)
         op.inputs = [source, weight, bias, zero_point(op, "input_zp", source), zero_point(op, "weight_zp", weight)]
@@ -27,9 +29,8 @@ def _fully_connected(rewriter: Rewriter, op: Operator) -> None:
     expect_inputs(op, 3)
     (source, weight, bias), (result,) = op.inputs, op.outputs
     for tensor in (source, weight, result):
-        require(
-            op, len(tensor.shape) == 2, f"{tensor.name!r} should have rank 2, but its shape is {show(tensor.shape)}"
-        )
+        if len(tensor.shape) != 2:
+            raise broken(op, f"{tensor.name!r} should have rank 2, but its shape is {show(tensor.shape)}")
     if weight.data is None and weight.dtype is DType.INT4:
         raise UnsupportedError(
             f"{op}: TOSA 1.0 cannot reshape the int4 weights {weight.name!r} unless they are constant"
@@ -39,9 +40,8 @@ def _fully_connected(rewriter: Rewriter, op: Operator) -> None:
         if old.data is None:
             rewriter.reshape(op, old, new)
     geometry = {"pad": (0, 0, 0, 0), "stride": (1, 1), "dilation": (1, 1)}
-    _convolution(
-        rewriter, Operator("CONV2D", [pixels, kernel, bias], [convolved], op.attributes | geometry, op.location)
-    )
+    pointwise = Operator("CONV2D", [pixels, kernel, bias], [convolved], op.attributes | geometry, op.location)
+    _convolution(rewriter, pointwise)
     rewriter.reshape(op, convolved, result)
     if result.dtype is DType.INT48:
         rewriter.wide_results[result] = convolved

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from bridge.hub.model import Shape
 from bridge.tosa.graph import DType, Operator, Tensor
-from bridge.tosa.shapes import Shape
 from bridge.tosa.signatures import broken, require
 
 
@@ -42,6 +42,7 @@ def expect_inputs(op: Operator, *counts: int) -> None:
 
 
 def take(op: Operator, name: str) -> Any:
+    """Removes an attribute that must be there, and gives its value."""
     require(op, name in op.attributes, f"the attribute {name} is missing")
     return op.attributes.pop(name)
 
@@ -74,6 +75,7 @@ def shape_operand(op: Operator, name: str, sizes: Shape) -> Tensor:
 
 
 def zero_point(op: Operator, name: str, of: Tensor, unsigned: bool = False) -> Tensor:
+    """The operand that replaces the attribute `name`."""
     return constant(op, name, [op.attributes.pop(name, 0)], of.dtype, unsigned)
 
 

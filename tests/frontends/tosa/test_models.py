@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import bridge
+from bridge.tosa.fixing import fix_shapes
 from bridge.tosa.graph import DType, Graph, Operator, Tensor
-from bridge.tosa.validation import fix_shapes
 from bridge.tosa.writing import to_json
 from tests.frontends.tosa.both import agree, assert_close, converted, reference, saved, spread
 from tests.harness import MODELS, check, operators
