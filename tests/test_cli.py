@@ -219,3 +219,21 @@ def test_no_output_takes_the_place_of_another_file(run, tmp_path):
     ):
         assert run(*words).exit_code == 2, words
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(("dtype", "value"), [(np.int64, 2**53 + 1), (np.float64, 0.1), (np.int8, -7), (bool, True)])
+def test_results_keep_their_types_and_every_digit(run, tmp_path, dtype, value):
+    n = Network()
+    n.op("Reshape", n.input(1, 1, dtype=dtype), [1])
+    np.save("in.npy", np.full((1, 1), value, dtype))
+    document = json.loads(run("run", n.save(tmp_path), "--inputs", "in.npy", "-o", "out.npz", "--json").stdout)
+    assert repr(document["samples"][0][0]["values"]) == repr([value])
+    (saved_output,) = np.load("out.npz").values()
+    assert (saved_output.dtype, saved_output.item()) == (dtype, value)
+
+
+@pytest.mark.parametrize("words", [["inspect"], ["run"], ["verify", DIGITS]])
+def test_a_choice_of_function_must_apply_to_a_model(run, words):
+    result = run(*words, DIGITS, "--signature", "serving_default")
+    assert (result.exit_code, result.stderr) == (2, "error: --signature applies to TFLite models only\n")
+    assert run(*words, MODELS / "digits_int8.tflite", "--signature", "serving_default").exit_code == 0

@@ -42,7 +42,7 @@ def save_samples(path: Path, ports: Sequence[Port], samples: Sequence[Sample]) -
 
 def storable(array: np.ndarray) -> np.ndarray:
     """.npy has no names for bfloat16 and the 8-bit floats."""
-    return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+    return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
 
 
 def _read(path: Path, ports: Sequence[Port]) -> dict[str, Arrays]:

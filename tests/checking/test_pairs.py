@@ -145,3 +145,16 @@ def test_an_output_that_one_model_lacks_is_not_called_verified(tmp_path):
     source, _ = network(tmp_path)
     report = bridge.verify(source, converted(source, "onnx", outputs=[bridge.inspect(source).outputs[0].name]))
     assert report.verdict.startswith("partly checked")
+
+
+@pytest.mark.parametrize(("shift", "passes"), [(0.0, True), (1.0, False)])
+def test_another_rule_for_ties_passes_and_a_whole_step_does_not(tmp_path, shift, passes):
+    """Every value is a tie. One model rounds it to even, and the other upward."""
+    for name, offset in (("even", 0.5), ("up", 0.501 + shift)):
+        n = Network()
+        real = n.op("DequantizeLinear", n.input(4096, dtype=np.int8), 1.0, np.int8(0))
+        n.op("QuantizeLinear", n.op("Add", real, offset), 1.0, np.int8(0))
+        n.save(tmp_path).rename(tmp_path / f"{name}.onnx")
+    report = bridge.verify(tmp_path / "even.onnx", tmp_path / "up.onnx")
+    assert report.legs[0].outputs[0].mean == pytest.approx(0.5 + shift, abs=0.05)
+    assert report.passed == passes
