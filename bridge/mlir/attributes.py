@@ -32,7 +32,7 @@ class AttributeParser(Scanner):
         self._aliases: dict[str, _Alias] = {}
         self._labels: dict[str, str] = {}
         self._tensors: dict[bytes, TensorType] = {}
-        self._unfolded = 0
+        self._unfolded = 0  # the size of the aliases met since the last definition began
 
     def alias_definition(self) -> None:
         name = self.require(_ALIAS, "the name of an alias")[0].decode()

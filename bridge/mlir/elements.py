@@ -21,6 +21,7 @@ _FLOATS = {
     "f8E5M2": ml_dtypes.float8_e5m2,
 }
 _INTEGER = re.compile(r"(u|ui|si|i)(4|8|16|32|48|64)")
+# `i8<-127:127>:f32, 0.5:-3`: the stored type and, unless they vary by channel, the scale and the zero point
 _QUANTIZED = re.compile(
     r"\s*(\w+)\s*(?:<[^<>]*>\s*)?:\s*\w+\s*(?:,\s*(\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)\s*(?::\s*(-?\d{1,18})\s*)?$)?"
 )
@@ -47,9 +48,11 @@ class Storage(NamedTuple):
 
 def storage(element: Named) -> Storage | None:
     """None for what is not a plain number, such as a string or a complex number."""
-    name, quantization = "i64" if element.name == "index" else element.name, None
+    name = "i64" if element.name == "index" else element.name
+    quantization = None
     if name == "!quant.uniform" and (found := _QUANTIZED.match(element.body)):
-        name, quantization = found[1], (float(found[2]), int(found[3] or 0)) if found[2] else None
+        name, scale, zero_point = found.groups()
+        quantization = (float(scale), int(zero_point or 0)) if scale else None
     if name in _FLOATS:
         dtype = np.dtype(_FLOATS[name])
         return Storage(name, dtype, 8 * dtype.itemsize)
@@ -71,18 +74,8 @@ def number(token: bytes, kind: Type | None) -> int | float:
 
 def decode(constant: Elements, document: Document) -> np.ndarray:
     """The values of a constant. A splat is a view of its one value."""
-    text, kind, start, end = document.text, constant.type, constant.start, constant.end
-    if constant.form == "dense_resource":
-        key = text.data[start:end].strip()
-        name = unquote(key) if key.startswith(b'"') else key.decode(errors="replace")
-        if name not in document.resources:
-            raise text.unsupported(start, _ELIDED)
-        start, end = document.resources[name]
-    elif constant.form == "opaque" and b"elided" in text.data[start : min(end, start + 40)]:
-        raise text.unsupported(start, _ELIDED)
-    elif constant.form != "dense":
-        way_out = "; run TensorFlow's tf-standard-pipeline to decode it" * (constant.form == "opaque")
-        raise text.unsupported(start, f"bridge reads dense constants, and this one is {constant.form}{way_out}")
+    text, kind = document.text, constant.type
+    start, end = _span(constant, document)
     if not isinstance(kind, TensorType) or (held := storage(kind.element)) is None:
         raise text.unsupported(start, f"bridge has no constants of type {kind}")
     if kind.shape is None or None in kind.shape:
@@ -92,7 +85,7 @@ def decode(constant: Elements, document: Document) -> np.ndarray:
     try:
         if text.data[start : start + 3] == b'"0x':
             raw = np.frombuffer(binascii.a2b_hex(memoryview(text.data)[start + 3 : end - 1]), np.uint8)
-            values = _unpack(raw[_ALIGNMENT * (constant.form != "dense") :], held, math.prod(shape))
+            values = _unpack(raw if constant.form == "dense" else raw[_ALIGNMENT:], held, math.prod(shape))
         else:
             values = _listed(text.data[start:end], held, shape)
     except ValueError as error:
@@ -101,6 +94,23 @@ def decode(constant: Elements, document: Document) -> np.ndarray:
         return values.reshape(shape)
     limits.grow(math.prod(shape) * values.itemsize)
     return np.broadcast_to(values[0], shape)
+
+
+def _span(constant: Elements, document: Document) -> tuple[int, int]:
+    """Where its values stand in the text."""
+    text, start, end = document.text, constant.start, constant.end
+    if constant.form == "dense":
+        return start, end
+    if constant.form == "dense_resource":
+        key = text.data[start:end].strip()
+        name = unquote(key) if key.startswith(b'"') else key.decode(errors="replace")
+        if name not in document.resources:
+            raise text.unsupported(start, _ELIDED)
+        return document.resources[name]
+    if constant.form == "opaque" and b"elided" in text.data[start : min(end, start + 40)]:
+        raise text.unsupported(start, _ELIDED)
+    way_out = "; run TensorFlow's tf-standard-pipeline to decode it" if constant.form == "opaque" else ""
+    raise text.unsupported(start, f"bridge reads dense constants, and this one is {constant.form}{way_out}")
 
 
 def _unpack(raw: np.ndarray, held: Storage, count: int) -> np.ndarray:
@@ -124,6 +134,7 @@ def _extended(values: np.ndarray, held: Storage) -> np.ndarray:
 
 
 def _listed(text: bytes, held: Storage, shape: tuple[int, ...]) -> np.ndarray:
+    """Nested lists, or one number. The brackets and commas are compared as a whole with those that the shape needs."""
     structure, count = text.translate(None, _NOT_STRUCTURE), math.prod(shape)
     tokens = text.translate(None, b"[]").split(b",")
     if count == 0:

@@ -36,7 +36,7 @@ class UnknownFormError(UnsupportedError):
 
 
 class UndefinedValueError(InvalidModelError):
-    """A form may know why."""
+    """It has a class of its own so that a custom form can add the likely cause."""
 
 
 def parse(data: Bytes, name: str, forms: Mapping[str, Form]) -> Document:

@@ -47,7 +47,7 @@ class _Printer:
             self.dense(variable.data, variable.dtype)
             self.write(", ")
         self.write(f"sym_name = {_string(name)}, type = {TYPE_NAMES[variable.dtype]}, var_shape = ")
-        self.dense(np.array([size or -1 for size in variable.shape], np.int64), DType.SHAPE)
+        self.dense(np.array(variable.shape, np.int64), DType.SHAPE)
         self.write("}> : () -> ()\n")
 
     def function(self, main: Block) -> None:

@@ -53,9 +53,8 @@ class Program:
         return self._names("arg_attrs", "inputs", "arg", len(self.entry.regions[0].arguments))
 
     def output_names(self) -> list[str]:
-        return self._names(
-            "res_attrs", "outputs", "result", len(self.ending(self.entry, self.entry.regions[0]).operands)
-        )
+        results = self.ending(self.entry, self.entry.regions[0]).operands
+        return self._names("res_attrs", "outputs", "result", len(results))
 
     def _names(self, key: str, side: str, stem: str, count: int) -> list[str]:
         """Each exporter notes names in its own way. A signature's come first, as they do for TFLite."""
@@ -76,6 +75,7 @@ class Program:
 
 
 def _item(container: Any, key: str | int) -> Any:
+    """None where the notes lack it, or are not what their exporter would write."""
     if isinstance(container, list) and isinstance(key, int):
         return container[key] if key < len(container) else None
     return container.get(key) if isinstance(container, dict) else None

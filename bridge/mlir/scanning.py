@@ -33,10 +33,11 @@ class Text:
     def __init__(self, data: Bytes, name: str) -> None:
         self.data = data
         self.name = name
+        self.start = len(_BOM) if data[:3] == _BOM else 0
 
     @functools.cached_property
     def _line_starts(self) -> list[int]:
-        starts = [len(_BOM) if self.data[:3] == _BOM else 0]
+        starts = [self.start]
         while end := self.data.find(b"\n", starts[-1]) + 1:
             starts.append(end)
         return starts
@@ -80,7 +81,7 @@ class Scanner:
         self.text = text
         self.data = text.data
         self.depth = self.deepest = 0
-        self.move(len(_BOM) if self.data[:3] == _BOM else 0)
+        self.move(text.start)
 
     def move(self, offset: int) -> None:
         blank = _BLANK.match(self.data, offset)
@@ -171,6 +172,7 @@ class Scanner:
         raise self.text.invalid(start, "this bracket is still open where the file ends")
 
     def reach(self, depth: int) -> None:
+        """`deepest` tells how much nesting an alias brings to the places that use it."""
         if depth > MAX_DEPTH:
             raise self.text.unsupported(self.position, f"the text is nested deeper than bridge's limit of {MAX_DEPTH}")
         self.deepest = max(self.deepest, depth)

@@ -20,8 +20,8 @@ from bridge.tosa.signatures import broken, require
 from bridge.tosa.upgrade.rewriter import (
     Rewrite,
     Rewriter,
-    constant,
     drop,
+    elements,
     expect_inputs,
     shape_operand,
     splat,
@@ -38,12 +38,16 @@ _RENAMED = {
     "VARIABLE.WRITE": "VARIABLE_WRITE",
 }
 _NOT_IN_THE_TABLE = {"FULLY_CONNECTED", "RELUN", "DIM", *(f"{k}_SHAPE" for k in ("ADD", "SUB", "MUL", "DIV", "CONCAT"))}
+# The upgrade computes with these attributes before validation, so their kinds are checked here.
 _LISTS = {
     *("pad", "out_pad", "stride", "dilation", "kernel", "perms", "new_shape", "start", "size", "multiples"),
-    *("scale", "offset", "border", "multiplier", "out_shape", "output_size"),
+    *("scale", "offset", "border", "multiplier", "out_shape", "output_size", "table", "padding"),
 }
-_INTEGERS = {"axis", "min_int", "max_int", "input_zp", "input1_zp", "output_zp", "weight_zp", "a_zp", "b_zp"}
-_NUMBERS = {"min_fp", "max_fp", "min_val", "max_val"}
+_INTEGERS = {
+    *("axis", "min_int", "max_int", "pad_const_int"),
+    *("input_zp", "input1_zp", "output_zp", "weight_zp", "a_zp", "b_zp"),
+}
+_NUMBERS = {"min_fp", "max_fp", "min_val", "max_val", "pad_const_fp"}
 _FLAGS = {"scale32", "double_round", "per_channel", "input_unsigned", "output_unsigned", "round", "local_bound"}
 _ZERO_POINT = re.compile(r"(\w+)\s*=\s*(-?\d{1,18})")
 _FINEST_SCALE = 2048  # RESIZE's largest numerator
@@ -69,7 +73,7 @@ def respell(rewriter: Rewriter, op: Operator) -> None:
     if signature and "nan_mode" in signature.attributes:
         op.attributes.setdefault("nan_mode", "PROPAGATE")
     if signature and any(operand.name == "input2" for operand in signature.inputs):
-        _match_ranks(rewriter, op, 3 if op.kind == "SELECT" else 2)
+        _match_ranks(rewriter, op, count=3 if op.kind == "SELECT" else 2)
     _STEPS.get(op.kind, Rewriter.keep)(rewriter, op)
 
 
@@ -97,7 +101,7 @@ def _attribute(op: Operator, name: str, value: Any) -> Any:
 
 
 def _match_ranks(rewriter: Rewriter, op: Operator, count: int) -> None:
-    """The dialect used to broadcast operands of lower rank, as NumPy does."""
+    """The dialect used to broadcast operands of lower rank, as NumPy does. That concerns the first `count`."""
     rank = max((len(tensor.shape) for tensor in op.inputs[:count]), default=0)
     for index, tensor in enumerate(op.inputs[:count]):
         if len(tensor.shape) < rank:
@@ -180,9 +184,8 @@ def _clamp(rewriter: Rewriter, op: Operator) -> None:
     bounds = [take(op, f"{end}_{'val' if current else 'int'}") for end in ("min", "max")]
     require(op, source.dtype.is_float or all(isinstance(b, int) for b in bounds), "its bounds should be integers")
     if not wide:
-        op.attributes["min_val"], op.attributes["max_val"] = np.asarray(
-            constant(op, "the bound", bounds, source.dtype, source.unsigned).data
-        )
+        typed = elements(op, "the bound", bounds, source.dtype, source.unsigned)
+        op.attributes["min_val"], op.attributes["max_val"] = typed
         rewriter.keep(op)
         return
     limits = np.iinfo(source.dtype.numpy)
@@ -281,8 +284,10 @@ def _as_fractions(op: Operator, stride: float, offset: float) -> tuple[int, int,
     units, pair = np.arange(1, _FINEST_SCALE + 1)[:, None], np.array([stride, offset])
     numerators = np.rint(units * pair)
     rounding = np.finfo(np.float32).eps * max(1.0, stride)
-    for index in np.flatnonzero((np.abs(numerators / units - pair) <= rounding).all(axis=1))[:1]:
-        return int(units[index, 0]), int(numerators[index, 0]), int(numerators[index, 1])
+    fits = (np.abs(numerators / units - pair) <= rounding).all(axis=1)
+    if fits.any():
+        first = fits.argmax()
+        return int(units[first, 0]), int(numerators[first, 0]), int(numerators[first, 1])
     raise UnsupportedError(
         f"{op}: stride {stride:g} and offset {offset:g} are no fractions with a denominator up to {_FINEST_SCALE}, "
         "which TOSA now demands; export the model with a newer converter"

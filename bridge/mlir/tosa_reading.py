@@ -51,23 +51,16 @@ class _Reader:
         self.constants: dict[Operation, Tensor] = {}  # a function's weights are read once, however often it is called
 
     def graph(self) -> Graph:
-        program, body = self.program, self.program.entry.regions[0]
-        input_names, output_names = (
-            [self.names.claim(name) for name in names] for names in (program.input_names(), program.output_names())
-        )
-        declared = (
-            op for op in itertools.chain(program.declarations, program.operations()) if op.name == "tosa.variable"
-        )
-        variables = {variable.name: variable for variable in map(self.variable, declared)}
-        inputs = [self.tensor(program.entry, v.type, name) for v, name in zip(body.arguments, input_names, strict=True)]
-        rewriter = Rewriter([])
-        results = self.inline(program.entry, body, inputs, ChainMap(), rewriter)
-        ending = program.ending(program.entry, body)
-        if not results:
-            raise program.unsupported(ending, "the function returns nothing; export the model with its outputs")
-        for value in (*body.arguments, *ending.operands):
-            if isinstance(value.type, TensorType) and value.type.element.name == "f64":
-                raise program.unsupported(program.entry, "TOSA has no f64 inputs or outputs; export it in float32")
+        program, entry = self.program, self.program.entry
+        body, rewriter = entry.regions[0], Rewriter([])
+        # The interface claims its names first, so that it keeps them.
+        input_names = [self.names.claim(name) for name in program.input_names()]
+        output_names = [self.names.claim(name) for name in program.output_names()]
+        variables = self.variables()
+        inputs = [self.tensor(entry, value.type, name) for value, name in zip(body.arguments, input_names, strict=True)]
+        results = self.inline(entry, body, inputs, ChainMap(), rewriter)
+        ending = program.ending(entry, body)
+        self.check_interface(body, ending)
         outputs, taken = [], Counter([*inputs, *results])
         for tensor, name in zip(results, output_names, strict=True):
             if taken[tensor] > 1 or tensor.data is not None:  # an output has a name of its own
@@ -77,6 +70,20 @@ class _Reader:
             tensor.name = name
             outputs.append(tensor)
         return Graph(Block("main", inputs, outputs, rewriter.operators), variables, VERSION, warnings=self.warnings)
+
+    def check_interface(self, body: Region, ending: Operation) -> None:
+        program = self.program
+        if not ending.operands:
+            raise program.unsupported(ending, "the function returns nothing; export the model with its outputs")
+        for value in (*body.arguments, *ending.operands):
+            if isinstance(value.type, TensorType) and value.type.element.name == "f64":
+                raise program.unsupported(program.entry, "TOSA has no f64 inputs or outputs; export it in float32")
+
+    def variables(self) -> dict[str, Tensor]:
+        """They may be declared in the module, or inside a function."""
+        operations = itertools.chain(self.program.declarations, self.program.operations())
+        declared = [self.variable(op) for op in operations if op.name == "tosa.variable"]
+        return {variable.name: variable for variable in declared}
 
     def tensor(self, op: Operation, kind: Type, name: str) -> Tensor:
         if isinstance(kind, Named) and kind.name == "!tosa.shape" and kind.body.isdecimal() and len(kind.body) < 9:
@@ -89,9 +96,11 @@ class _Reader:
         limits.check_size(name, kind.shape)
         if held.name == "f64":
             self.warnings = [_NARROWED]
-        return Tensor(name, _DTYPES[held.name], kind.shape, None, held.dtype.kind == "u", held.quantization)
+        unsigned = held.dtype.kind == "u"
+        return Tensor(name, _DTYPES[held.name], kind.shape, unsigned=unsigned, quantization=held.quantization)
 
     def filled(self, op: Operation, tensor: Tensor, values: object) -> Tensor:
+        """`tensor`, made a constant."""
         if not isinstance(values, Elements):
             raise self.program.invalid(op, "its value should be a constant tensor")
         data, dtype = elements.decode(values, self.program.document), tensor.dtype.numpy
@@ -149,34 +158,41 @@ class _Reader:
         if op in self.constants:
             return [self.constants[op]]
         if op.name in RETYPING and len(operands) == len(op.results) == 1:
-            return self.retyped(op, operands[0], rewriter)
+            return [self.retyped(op, operands[0], rewriter)]
         results = [self.tensor(op, value.type, self.names.claim(op.label or value.name)) for value in op.results]
         if op.name in _CONSTANTS and len(results) == 1:
             self.constants[op] = self.filled(op, results[0], op.attributes.get("values", op.attributes.get("value")))
             return results
+        tosa_eras.respell(rewriter, self.operator(op, operands, list(results), scope))
+        return results
+
+    def operator(self, op: Operation, inputs: list[Tensor], outputs: list[Tensor], scope: Scope) -> Operator:
+        """Still in the form of its era."""
         if (kind := tosa_eras.kind_of(op.name)) is None:
             raise self.program.invalid(op, "it is out of place, or has the wrong number of operands or results")
         # Names with a dot or an underscore in front are notes that other tools have left.
         attributes = {name: value for name, value in op.attributes.items() if "." not in name and name[:1] != "_"}
-        wanted = (
-            [name for name, wire in OPERATORS[kind].attributes.items() if wire == "block"] if kind in OPERATORS else []
-        )
-        if len(wanted) != len(op.regions):
-            raise self.program.invalid(op, f"it should have {len(wanted)} region(s), but has {len(op.regions)}")
-        attributes |= {name: self.block(op, r, name, scope) for name, r in zip(wanted, op.regions, strict=True)}
-        tosa_eras.respell(rewriter, Operator(kind, operands, list(results), attributes, self.program.place(op)))
-        return results
+        wires = OPERATORS[kind].attributes if kind in OPERATORS else {}
+        blocks = [name for name, wire in wires.items() if wire == "block"]
+        if len(blocks) != len(op.regions):
+            raise self.program.invalid(op, f"it should have {len(blocks)} region(s), but has {len(op.regions)}")
+        for name, region in zip(blocks, op.regions, strict=True):
+            attributes[name] = self.block(op, region, name, scope)
+        return Operator(kind, inputs, outputs, attributes, self.program.place(op))
 
-    def retyped(self, op: Operation, source: Tensor, rewriter: Rewriter) -> list[Tensor]:
-        """A cast to an unsigned or a quantized type says what the interface means."""
+    def retyped(self, op: Operation, source: Tensor, rewriter: Rewriter) -> Tensor:
+        """A cast to an unsigned or a quantized type says what the bits mean, to old operators and in the interface."""
         (value,), kind = op.results, op.results[0].type
-        if not isinstance(kind, TensorType) or kind.shape is None or source.data is not None:
-            return [source]
+        if not isinstance(kind, TensorType) or kind.shape is None:
+            return source
+        if source.data is not None:
+            stated = self.tensor(op, kind, source.name)
+            return replace(source, unsigned=stated.unsigned, quantization=stated.quantization)
         result = self.tensor(op, kind, self.names.claim(op.label or value.name))
         if compatible(source.shape, result.shape):
             result.shape = merge(source.shape, result.shape)
         rewriter.keep(Operator("IDENTITY", [source], [result], location=self.program.place(op)))
-        return [result]
+        return result
 
     def block(self, op: Operation, region: Region, name: str, scope: Scope) -> Block:
         inputs = [self.tensor(op, value.type, self.names.claim(value.name)) for value in region.arguments]

@@ -50,7 +50,7 @@ def _read_table(schema: Schema, name: str, table: Table | None) -> Document:
     for slot, (field, kind) in enumerate(schema.tables[name].items()):
         if kind == "union":
             member = document["attribute_type"]
-            document[field] = _read_table(schema, member, table.table(slot)) if member in schema.tables else {}
+            document[field] = _read_table(schema, member, table.table(slot)) if schema.is_member(member) else {}
         else:
             document[field] = _read_field(schema, kind, table, slot)
     return document

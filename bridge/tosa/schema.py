@@ -30,6 +30,10 @@ class Schema:
         names = self.enums[enum]
         return names[value] if 0 <= value < len(names) else f"number {value}"
 
+    def is_member(self, table: str) -> bool:
+        """Of the attribute union. No other table may stand there, or tables could nest without end."""
+        return table in self.tables and table in self.enums["AttributeType"]
+
     def default(self, kind: str) -> Any:
         if kind in self.enums:
             return self.enums[kind][0]

@@ -17,6 +17,7 @@ _OPENING = re.compile(
     rb'(\xef\xbb\xbf)?\s*\{\s*"?(version|regions|blocks|software_version|compatibility)"?\s*:\s*[\[{]'
 )
 _STRING_OR_WORD = re.compile(r'"(?:[^"\\]++|\\.)*+"?|\b(?!(?:true|false|null)\b)([A-Za-z_]\w*)', re.DOTALL)
+_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell half of a pair, which UTF-8 cannot
 _RANGES = {"int16": (-(2**15), 2**15), "int32": (-(2**31), 2**31), "uint32": (0, 2**32), "uint64": (0, 2**64)}
 _RENAMED = {"identifier": "operator_name", "config": "domain_name"}  # CUSTOM's fields until 0.80.0
 # Stamps of the writer, and the details of block scaling, which `scale_type` alone gives away.
@@ -33,7 +34,7 @@ def encode(document: Document) -> str:
 
 def decode(data: Bytes) -> tuple[Version, Document]:
     try:
-        text = _STRING_OR_WORD.sub(lambda match: f'"{match[1]}"' if match[1] else match[0], str(data, "utf-8-sig"))
+        text = _with_words_quoted(str(data, "utf-8-sig"))
         tree = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InvalidModelError(f"the file is not valid JSON: {error}") from None
@@ -44,6 +45,10 @@ def decode(data: Bytes) -> tuple[Version, Document]:
     if version.schema is CURRENT and version.draft and _has_early_attributes(text):
         raise versions.early_draft(version)
     return version, _table(version.schema, "TosaGraph", tree, "")
+
+
+def _with_words_quoted(text: str) -> str:
+    return _STRING_OR_WORD.sub(lambda match: f'"{match[1]}"' if match[1] else match[0], text)
 
 
 def _has_early_attributes(text: str) -> bool:
@@ -65,7 +70,7 @@ def _table(schema: Schema, name: str, tree: Any, path: str) -> Document:
         place = f"{path}.{field}".lstrip(".")
         if kind == "union":
             member = document["attribute_type"]
-            document[field] = _table(schema, member, given.get(field, {}), place) if member in schema.tables else {}
+            document[field] = _table(schema, member, given.get(field, {}), place) if schema.is_member(member) else {}
         else:
             document[field] = _value(schema, kind, given[field], place) if field in given else schema.default(kind)
     return document
@@ -87,7 +92,7 @@ def _value(schema: Schema, kind: str, value: Any, path: str) -> Any:
         return value
     if type(value) is bool and kind == "bool":
         return value
-    if type(value) is str and (kind == "string" or kind in schema.enums) and not re.search("[\ud800-\udfff]", value):
+    if type(value) is str and (kind == "string" or kind in schema.enums) and not _SURROGATE.search(value):
         return value
     raise _mismatch(path, kind, value)
 

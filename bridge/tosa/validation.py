@@ -6,7 +6,7 @@ from bridge.hub.model import show
 from bridge.tosa.graph import Block, DType, Graph, Operator, Tensor
 from bridge.tosa.operators import OPERATORS
 from bridge.tosa.rules import check_rules, match_lists
-from bridge.tosa.shapes import compatible, infer_shapes
+from bridge.tosa.shapes import compatible, infer_shapes, is_static
 from bridge.tosa.signatures import (
     broken,
     check_arguments,
@@ -26,6 +26,8 @@ def validate(graph: Graph) -> None:
     """
     for variable in graph.variables.values():
         check_tensor(variable)
+        if not is_static(variable.shape):
+            raise UnsupportedError(f"variable {variable.name!r} has a dynamic shape; export it with a static one")
     _check_structure(graph.main, 0)
     later_types: dict[str, str] = {}
     for op in graph.main.all_operators():

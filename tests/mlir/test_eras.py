@@ -2,10 +2,19 @@
 
 # ruff: noqa: E501 (an operation stays on one line, as MLIR prints it)
 
+import itertools
+
 import numpy as np
 import pytest
 
-from bridge import InvalidModelError, UnsupportedError
+from bridge import BridgeError, InvalidModelError, UnsupportedError
+from bridge.mlir import tosa_eras
+from bridge.tosa.graph import Block, DType, Graph, Operator, Tensor
+from bridge.tosa.operators import OPERATORS
+from bridge.tosa.schema import LEGACY
+from bridge.tosa.upgrade import upgrade
+from bridge.tosa.upgrade.rewriter import Rewriter
+from bridge.tosa.validation import validate
 from tests.frontends.tosa.both import converted
 from tests.mlir.test_printing import network, to_mlir
 from tests.mlir.texts import const, function, graph, saved
@@ -100,6 +109,16 @@ SPELLINGS = {
             "%r = tosa.rescale %x, %m, %s {input_zp = 128 : i32, output_zp = 0 : i32, double_round = false, scale32 = true, per_channel = false, input_unsigned = true, output_unsigned = false} : (<2xui8>, <1xi32>, <1xi8>) -> <2xi8>",
         ],
     ),
+    "rescale of a constant that a cast makes unsigned": (
+        "2xi8",
+        [0, 0],
+        [100, 0],
+        [
+            const("c", [-56, 0], "2xi8"),
+            "%u = quant.scast %c : <2xi8> to <2x!quant.uniform<u8:f32,1.0>>",
+            f"%r = tosa.rescale %u {{{SCALES}, input_zp = 0 : i32, output_zp = 0 : i32, double_round = false}} : (<2x!quant.uniform<u8:f32,1.0>>) -> <2xi8>",
+        ],
+    ),
     "negate": (
         "2xi8",
         [5, -128],
@@ -168,6 +187,21 @@ def test_each_spelling_computes_the_same(name, index, tmp_path):
     dtype = {"i8": "i1", "ui8": "u1", "i32": "i4", "f32": "f4"}[element]
     run = converted(saved(function(kind, *spellings[index]), tmp_path))
     assert run(np.array(given, dtype).reshape([int(size) for size in sizes]))[0].ravel().tolist() == wanted
+
+
+OLD_ATTRIBUTES = sorted({field for table in LEGACY.enums["AttributeType"][1:] for field in LEGACY.tables[table]})
+
+
+@pytest.mark.parametrize("kind", sorted(OPERATORS.keys() - {"CUSTOM"}))  # whose attributes are words
+def test_no_old_attribute_is_used_before_its_kind_is_checked(kind):
+    """The upgrade knows the names of 0.x flatbuffers too, which no release of the dialect had."""
+    for dtype, count, name in itertools.product((DType.INT8, DType.FP32), (1, 2), OLD_ATTRIBUTES):
+        x, y = Tensor("x", dtype, (2,)), Tensor("y", dtype, (2,))
+        op, rewriter = Operator(kind, [x, graphs.shape(0, 0)][:count], [y], {name: "a word"}), Rewriter([])
+        with pytest.raises(BridgeError):
+            tosa_eras.respell(rewriter, op)
+            upgrade(result := Graph(Block("main", [x], [y], rewriter.operators)))
+            validate(result)
 
 
 def test_a_quantized_type_is_its_integers_and_tells_the_scale():

@@ -140,6 +140,16 @@ def test_refusals(change, error, message):
         read_tree(tree)
 
 
+def test_only_attribute_tables_are_read_as_attributes():
+    nested = {}
+    for _ in range(120):
+        nested = {"regions": [{"blocks": [{"operators": [{"attribute_type": "TosaGraph", "attribute": nested}]}]}]}
+    tree, block = as_tree(graphs.floats())
+    block["operators"][0].update(attribute_type="TosaGraph", attribute=nested)
+    with pytest.raises(InvalidModelError, match="should be ErfAttribute, not TosaGraph"):
+        read_tree(tree)
+
+
 def test_a_block_that_runs_itself():
     data = re.sub(r'(?<="then_graph": ")\w+', "body", writing.to_json(graphs.control_flow()))
     with pytest.raises(InvalidModelError, match="block 'body' runs itself"):

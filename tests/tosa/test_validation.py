@@ -69,6 +69,13 @@ def test_a_broken_rule_is_named_with_its_operator(build, kind, change, rule):
         validate(graph)
 
 
+def test_a_variable_needs_a_static_shape():
+    graph = graphs.variables()
+    graph.variables["state"] = Tensor("state", DType.FP32, (None,))
+    with pytest.raises(UnsupportedError, match="variable 'state' has a dynamic shape"):
+        validate(graph)
+
+
 def test_types_of_a_later_version_are_unsupported_rather_than_invalid():
     s = Sketch()
     graph = s.graph(s.op("ABS", s.input("int8", 2)))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
@@ -13,7 +14,7 @@ from bridge.hub.inference import Result
 from bridge.hub.model import Hub, Origin, Port, State
 from bridge.hub.refusals import placeholder
 from bridge.hub.registry import Registry
-from bridge.hub.values import constant, dtype_of, mark_of, new_value, producer, retype, set_mark, shape_of
+from bridge.hub.values import constant, dtype_of, inputs_of, mark_of, new_value, producer, retype, set_mark, shape_of
 from bridge.limits import grow
 from bridge.tosa.graph import Block, DType, Graph, Operator, Tensor
 from bridge.tosa.shapes import merge
@@ -106,9 +107,8 @@ def _port(tensor: Tensor, origin: Origin | None = None, dtype: np.dtype | None =
 
 def _mark(value: ir.Value, tensor: Tensor, origin: Origin) -> None:
     """An unsigned result is marked before it turns signless, since that Cast seldom survives."""
-    cast = producer(value, "Cast")
-    if origin.kind == "RESCALE" and cast is not None and cast.inputs[0] is not None:
-        value = cast.inputs[0]
+    if origin.kind == "RESCALE" and (to_signless := producer(value, "Cast")) is not None:
+        value = inputs_of(to_signless)[0]
     if mark_of(value) is None:
         set_mark(value, _port(tensor, origin, dtype_of(value)))
 
@@ -116,6 +116,6 @@ def _mark(value: ir.Value, tensor: Tensor, origin: Origin) -> None:
 def _initial(variable: Tensor) -> np.ndarray:
     if variable.data is not None:
         return variable.data
-    shape = [size or 1 for size in variable.shape]
+    shape = cast(tuple[int, ...], variable.shape)  # validation refuses any other
     grow(math.prod(shape) * variable.dtype.numpy.itemsize)
     return np.zeros(shape, variable.dtype.numpy)
