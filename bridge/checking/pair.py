@@ -23,7 +23,7 @@ from bridge.progress import announce
 
 def check_pair(first: Subject, second: Subject, options: CheckOptions, layout: str | None) -> Report:
     leg = Leg(first.title, second.title)
-    report = Report([leg], options.samples, first.runner.caveats + second.runner.caveats)
+    report = Report([leg], options.samples, list(dict.fromkeys(first.runner.caveats + second.runner.caveats)))
     entries = _input_pairs(first, second, layout)
     ports = [dataclasses.replace(each.ours, shape=each.shape) for each in entries]
     announce(f"running {first.title}")

@@ -11,10 +11,12 @@ from bridge.checking.runner import Run, Runner, Sample, Tensors, carried, first_
 from bridge.checking.runtimes.pruning import Step, needed
 from bridge.checking.worker import RunFailure, Worker
 from bridge.files import ModelFile
-from bridge.hub.editing import marked_values
+from bridge.hub.editing import marked_values, walk
 from bridge.hub.model import Hub, Port, Probe, Written
 from bridge.hub.values import dtype_of
 from bridge.options import Options
+
+_RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
 class OnnxRunner(Runner):
@@ -28,6 +30,9 @@ class OnnxRunner(Runner):
         self._probes = first_probes(probes)
         self.layers = ports_of(self._probes)
         self._path, self._worker, self._optimize, self._is_cut = path, worker, optimize, is_cut
+        self._is_random = any(node.op_type in _RANDOM and "seed" not in node.attributes for node in walk(hub.graph))
+        if self._is_random:
+            self.caveat = "the random operators ran with fixed seeds, which the model itself does not have"
 
     def run(self, samples: Sequence[Sample], watch: Sequence[str] = ()) -> list[Run]:
         return self._run(samples, watch, [{}] * len(samples))
@@ -39,6 +44,8 @@ class OnnxRunner(Runner):
         model = onnx.load(self._path, "protobuf", load_external_data=False)
         if self._is_cut:
             _end_at(model.graph, [port.name for port in self.outputs])
+        if self._is_random:
+            _fix_seeds(model.graph)
         stored = {tensor.name for tensor in model.graph.initializer}
         names = [value.name for value in model.graph.input if value.name not in stored]
         outputs = [value.name for value in model.graph.output]
@@ -52,7 +59,7 @@ class OnnxRunner(Runner):
         ]
         # Fused 8-bit kernels round in their own way; the check is of what the file says.
         optimize = self._optimize and not any(node.op_type == "DequantizeLinear" for node in model.graph.node)
-        source = model.SerializeToString() if watch or self._is_cut else str(self._path)
+        source = model.SerializeToString() if watch or self._is_cut or self._is_random else str(self._path)
         del model
         if self._optimize and not (optimize or watch):  # it must still load as its users load it
             self._worker.call("onnx", 1, source, str(self._path.parent), True, [], wanted)
@@ -91,6 +98,13 @@ def _end_at(graph: onnx.GraphProto, names: Sequence[str]) -> None:
         del graph.node[index]
     del graph.output[:]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+
+
+def _fix_seeds(graph: onnx.GraphProto) -> None:
+    """By their order, so that two forms of a model draw the same numbers."""
+    for index, node in enumerate(node for node in _nodes(graph.node) if node.op_type in _RANDOM):
+        if all(attribute.name != "seed" for attribute in node.attribute):
+            node.attribute.append(onnx.helper.make_attribute("seed", float(index + 1)))
 
 
 def _add_stand_ins(graph: onnx.GraphProto, probes: Sequence[Probe]) -> dict[str, str]:
