@@ -28,6 +28,7 @@ def input_shapes(inputs: Sequence[tuple[str, Shape | None]], options: Options) -
         elif options.static and None in shape:
             shape = (1, *shape[1:])
             notes.append(f"input {name!r} has a dynamic batch size, now fixed at 1; --input-shape sets another")
+        check_size(name, shape)
         shapes.append(shape)
     return shapes, notes
 
@@ -47,5 +48,4 @@ def _fitted(name: str, shape: Shape, wanted: tuple[int, ...]) -> Shape:
     fits = len(shape) == len(wanted) and all(old in (None, new) for old, new in zip(shape, wanted, strict=False))
     if not fits or any(size < 1 for size in wanted):
         raise UsageError(f"input {name!r} is {show(shape)} and cannot be {show(wanted)}; only a ? can be set")
-    check_size(name, wanted)
     return wanted

@@ -3,7 +3,15 @@
 import mmap
 
 from bridge.files import ModelFile
-from bridge.frontends.onnx import control, quantized, shapes, upgrades, windows  # noqa: F401 (they register)
+from bridge.frontends.onnx import (  # noqa: F401 (each registers its operators)
+    control,
+    definitions,
+    quantized,
+    sequences,
+    shapes,
+    upgrades,
+    windows,
+)
 from bridge.frontends.onnx.interface import lower
 from bridge.frontends.onnx.lowering import OPERATORS
 from bridge.frontends.onnx.reading import opset_of, read
@@ -27,7 +35,7 @@ def load(file: ModelFile, options: Options) -> Hub:
 
 def census(file: ModelFile, options: Options) -> tuple[str, list[str]]:
     model = read(file)
-    maker = f", from {model.producer_name!r}" * bool(model.producer_name)
+    maker = f", from {model.producer_name!r}" if model.producer_name else ""
     return f"ONNX, opset {opset_of(model)}{maker}", [node.op_type for graph in model.graphs() for node in graph]
 
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import InvalidModelError, UnsupportedError
+from bridge.frontends.loops import abandon, body_inputs, forms_of
 from bridge.frontends.onnx.lowering import OPERATORS, Held, Lowering
 from bridge.hub.inference import Result
-from bridge.hub.values import data_of, dtype_of, new_value, producer, rank_of, scalar_of, shape_of
+from bridge.hub.values import data_of, dtype_of, producer, rank_of, scalar_of, shape_of
 
 
-def _close(inner: Lowering, body: ir.Graph, count: int) -> ir.Graph:
+def _lowered(inner: Lowering, body: ir.Graph, count: int) -> ir.Graph:
+    """A branch or a loop body, which has `count` results."""
     results = inner.inline(body, inner.graph.inputs)
     tensors = [each for each in results if isinstance(each, ir.Value)]
     if len(results) != count or len(body.inputs) != len(inner.graph.inputs):
@@ -24,6 +25,9 @@ def _close(inner: Lowering, body: ir.Graph, count: int) -> ir.Graph:
 
 
 def _either(x: ir.Value, y: ir.Value) -> Result:
+    """The type of a value that may be one or the other."""
+    if dtype_of(x) != dtype_of(y):
+        raise InvalidModelError("a value changes its type in it")
     if rank_of(x) != rank_of(y):
         raise UnsupportedError("the rank of its result is known only at run time; fix the inputs with --input-shape")
     return dtype_of(x), tuple(m if m == n else None for m, n in zip(shape_of(x), shape_of(y), strict=True))
@@ -34,25 +38,26 @@ def _if(b: Lowering, condition: ir.Value, *, then_branch: ir.Graph, else_branch:
     if (known := data_of(condition)) is not None:
         return Lowering(b.graph, b.context, b).inline(then_branch if known.all() else else_branch, [])
     count = len(b.source.outputs)
-    first, second = (_close(b.scope([], body.name or "branch"), body, count) for body in (then_branch, else_branch))
+    first, second = (_lowered(b.scope([], body.name or "branch"), body, count) for body in (then_branch, else_branch))
     results = [*map(_either, first.outputs, second.outputs)]
     return b.node("If", [condition], results, {"then_branch": first, "else_branch": second})
 
 
 @OPERATORS.register("Loop")
 def _loop(
-    b: Lowering, count: ir.Value | None, condition: ir.Value | None, *held: Held, body: ir.Graph
+    b: Lowering, count: ir.Value | None, condition: ir.Value | None, *start: ir.Value, body: ir.Graph
 ) -> list[ir.Value]:
-    start = [each for each in held if isinstance(each, ir.Value)]
-    if len(start) < len(held):
-        raise UnsupportedError("it carries a sequence; export the model with plain tensors")
-    carried = [(dtype_of(x), shape_of(x)) for x in start]
+    carried = forms_of(start)
     while True:  # a size that the body changes turns dynamic, which may change another
-        inputs = [new_value(np.int64, ()), new_value(np.bool_, ()), *(new_value(*each) for each in carried)]
-        graph = _close(b.scope(inputs, body.name or "body"), body, 1 + len(b.source.outputs))
-        if carried == (carried := [*map(_either, inputs[2:], graph.outputs[1:])]):
+        inputs = body_inputs(carried)
+        graph = _lowered(b.scope(inputs, body.name or "body"), body, 1 + len(b.source.outputs))
+        wider = [*map(_either, inputs[2:], graph.outputs[1:])]
+        if wider == carried:
             break
-    stacked = [(dtype_of(y), (_rounds(count, condition, graph), *shape_of(y))) for y in graph.outputs[1 + len(start) :]]
+        carried = wider
+        abandon(graph)
+    rounds = _rounds(count, condition, graph)
+    stacked = [(dtype, (rounds, *shape)) for dtype, shape in forms_of(graph.outputs[1 + len(start) :])]
     return b.node("Loop", [count, condition, *start], carried + stacked, {"body": graph})
 
 

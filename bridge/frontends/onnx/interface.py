@@ -3,15 +3,15 @@
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.frontends.onnx.lowering import Context, Lowering, declared, quantization_of
-from bridge.frontends.onnx.reading import array_of, opset_of
+from bridge.frontends.aliases import wanted_names
+from bridge.frontends.onnx.lowering import Context, Lowering, quantization_of
+from bridge.frontends.onnx.reading import NO_NUMBERS, array_of, declared, opset_of
 from bridge.frontends.shapes import input_shapes
 from bridge.hub.builder import new_graph
 from bridge.hub.editing import prune
 from bridge.hub.model import OPSET, Hub, Port, State
 from bridge.hub.quantized import declare_outputs
 from bridge.hub.values import dtype_of, new_value, producer, shape_of
-from bridge.limits import check_size
 from bridge.options import Options
 
 
@@ -20,17 +20,11 @@ def lower(model: ir.Model, options: Options) -> Hub:
     given = [value for value in source.inputs if value.const_value is None]
     kept = _state_inputs(source)
     states = [State(value.name or "", array_of(value.const_value)) for value in kept if value.const_value]
-    for value in given:
-        if not isinstance(value.type, ir.TensorType) or value.dtype in (ir.DataType.STRING, ir.DataType.UNDEFINED):
-            raise UnsupportedError(f"input {value.name!r} is no tensor of numbers; export the model with those")
-    stated = [(value.name or "", (declared(value) or (None, None))[1]) for value in given]
-    shapes, notes = input_shapes(stated, options)
-    arguments = [new_value(dtype_of(value), shape) for value, shape in zip(given, shapes, strict=True)]
-    for (name, _), shape in zip(stated, shapes, strict=True):
-        check_size(name, shape)
+    arguments, notes = _arguments(given, options)
     arguments += [new_value(state.initial.dtype, state.initial.shape) for state in states]
 
-    context = Context(model, version, max(version, OPSET), inlines_newer=options.static or options.opset is not None)
+    inlines_newer = options.static or options.opset is not None
+    context = Context(model, version, max(version, OPSET), inlines_newer, wanted_names(options))
     b = Lowering(new_graph(arguments, source.name or "main"), context)
     b.values.update(zip([*given, *kept], arguments, strict=True))
     results = []
@@ -47,6 +41,18 @@ def lower(model: ir.Model, options: Options) -> Hub:
     hub = Hub(b.graph, inputs, outputs[: len(outputs) - len(states)], states, b.context.opset, notes)
     declare_outputs(hub)
     return hub
+
+
+def _arguments(given: list[ir.Value], options: Options) -> tuple[list[ir.Value], list[str]]:
+    """The hub's inputs, and notes on their shapes."""
+    stated = []
+    for value in given:
+        if not isinstance(value.type, ir.TensorType) or value.dtype in NO_NUMBERS:
+            raise UnsupportedError(f"input {value.name!r} is no tensor of numbers; export the model with those")
+        form = declared(value)
+        stated.append((value.name or "", None if form is None else form[1]))
+    shapes, notes = input_shapes(stated, options)
+    return [new_value(dtype_of(value), shape) for value, shape in zip(given, shapes, strict=True)], notes
 
 
 def _state_inputs(graph: ir.Graph) -> list[ir.Value]:

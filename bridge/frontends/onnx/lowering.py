@@ -1,23 +1,24 @@
 """Copies ONNX nodes into the hub: checked, brought to its opset, typed, and computed where they are constant."""
 
-import math
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from bridge.errors import InvalidModelError, UnsupportedError
-from bridge.frontends.onnx.reading import array_of
+from bridge.frontends.aliases import markable
+from bridge.frontends.onnx.evaluation import evaluate
+from bridge.frontends.onnx.reading import array_of, declared
 from bridge.frontends.onnx.rules import check_form, check_shapes
+from bridge.frontends.signatures import check_attributes, first_misfit
 from bridge.hub.attributes import plain_attributes
 from bridge.hub.builder import Builder, Operand, as_values, new_graph
-from bridge.hub.folding import MAX_GROWTH, fold
-from bridge.hub.inference import Result, ask_onnx
-from bridge.hub.model import Origin, Port, Shape
+from bridge.hub.inference import ask_onnx
+from bridge.hub.model import Origin, Port
 from bridge.hub.quantized import affine_of
 from bridge.hub.refusals import placeholder
 from bridge.hub.registry import Registry
@@ -38,10 +39,15 @@ from bridge.limits import MAX_INLINED, MAX_NESTING, check_size
 # Only for operators that need more than a copy. The name of one outside the standard starts with its domain.
 OPERATORS = Registry("{kind} is no standard operator; export the model without it")
 
-# The hub's own folding lacks these, which shape arithmetic and masks use. ONNX's evaluator gets some others wrong.
-_EVALUATED = {"CumSum", "Erf", "EyeLike", "GatherND", "MatMul", "NonZero", "ScatterND", "Sigmoid", "Split", "Trilu"}
+_ALL_RESULTS = ("DynamicQuantizeLinear", "Split", "TopK")  # other operators may leave out their last ones
+_NO_SEQUENCES = "it takes a sequence of tensors; export the model with plain ones"
 
-Held = ir.Value | list[ir.Value]  # a sequence is known item by item
+
+class Items(list[ir.Value]):
+    """A sequence, which is known item by item."""
+
+
+Held = ir.Value | Items
 
 
 @dataclass
@@ -52,11 +58,14 @@ class Context:
     source_opset: int
     opset: int  # of the hub
     inlines_newer: bool  # the target lacks the operators that came after opset 21
-    inlined: int = 0  # nodes
+    wanted: frozenset[str]  # the tensors that the model is to end at
+    inlined: int = 0  # nodes of functions, branches and loop bodies, each time that they are lowered
     unknown: dict[ir.Value, ir.Node] = field(default_factory=dict)  # results of refused nodes, of no known shape
 
 
 class Lowering(Builder):
+    """A builder for one scope, which knows the hub's value for each of the source's."""
+
     source: ir.Node  # the node being lowered
 
     def __init__(self, graph: ir.Graph, context: Context, outer: "Lowering | None" = None) -> None:
@@ -74,10 +83,14 @@ class Lowering(Builder):
 
     def inline(self, body: ir.Graph | ir.Function, arguments: Iterable[Held | None]) -> list[Held]:
         self.values.update({old: new for old, new in zip(body.inputs, arguments, strict=False) if new is not None})
-        outer = self.origin
+        if self.is_inner:
+            self.context.inlined += len(body)
+            if self.context.inlined > MAX_INLINED:
+                raise UnsupportedError(f"its functions and loops unfold into more than {MAX_INLINED:,} nodes")
+        prefix = f"{self.origin.name}/" if self.is_inner else ""
         for node in body:
             name = node.name or next((value.name for value in node.outputs if value.name), "")
-            self.source, self.origin = node, Origin(node.op_type, f"{outer.name}/{name}" if self.is_inner else name)
+            self.source, self.origin = node, Origin(node.op_type, prefix + name)
             self._lower(node, [self._operand(value, body) for value in node.inputs])
         return [self.held(value) for value in body.outputs]
 
@@ -93,7 +106,7 @@ class Lowering(Builder):
         return None if value is None or is_left_out else self.held(value)
 
     def _lower(self, node: ir.Node, operands: list[Held | None]) -> None:
-        tensors = [x for each in operands if each is not None for x in (each if isinstance(each, list) else [each])]
+        tensors = [x for each in operands if each is not None for x in (each if isinstance(each, Items) else [each])]
         try:
             if cause := next((self.context.unknown[x] for x in tensors if x in self.context.unknown), None):
                 self.origin = origin_of(cause)
@@ -104,23 +117,38 @@ class Lowering(Builder):
         except InvalidModelError as error:
             raise InvalidModelError(f"{self.origin}: {error}") from error
         for old, new in zip(node.outputs, results, strict=False):
-            self.values[old] = new
-            if isinstance(new, ir.Value):
-                self._describe(old, new)
+            self.values[old] = self._described(old, new) if isinstance(new, ir.Value) else new
 
     def _dispatch(self, node: ir.Node, operands: list[Held | None]) -> Sequence[Held]:
         attributes = self._attributes(node)
         if (function := self.context.model.functions.get(node.op_identifier())) is not None:
             return self.call(function, operands, attributes)
-        kind = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-        if kind == node.op_type:
+        if node.domain in ("", "ai.onnx"):
             check_form(node, operands, attributes, self.version)
-        is_plain = kind == node.op_type and kind not in OPERATORS
-        results = self.copied(*operands, **attributes) if is_plain else OPERATORS.call(kind, self, operands, attributes)
-        results = [results] if isinstance(results, ir.Value) else results
-        if any(value.uses() or value.is_graph_output() for value in node.outputs[len(results) :]):
+            results = self._standard(node.op_type, operands, attributes)
+        else:
+            kind = f"{node.domain}.{node.op_type}"
+            if kind in OPERATORS:
+                check_attributes(OPERATORS[kind], attributes)
+            results = self._handled(kind, operands, attributes)
+        if any(map(_is_read, node.outputs[len(results) :])):
             raise UnsupportedError("its further results are for training; export the model for inference")
         return results
+
+    def _standard(self, kind: str, operands: list[Held | None], attributes: dict[str, Any]) -> Sequence[Held]:
+        if kind in OPERATORS:
+            return self._handled(kind, operands, attributes)
+        if any(isinstance(each, Items) for each in operands):
+            raise UnsupportedError(_NO_SEQUENCES)
+        return self.copied(*cast(list[Operand], operands), **attributes)
+
+    def _handled(self, kind: str, operands: list[Held | None], attributes: dict[str, Any]) -> Sequence[Held]:
+        if kind in OPERATORS and (index := first_misfit(OPERATORS[kind], operands)) is not None:
+            if isinstance(operands[index], Items):
+                raise UnsupportedError(_NO_SEQUENCES)
+            raise InvalidModelError(f"its operand {index} is missing or of the wrong kind")
+        results = OPERATORS.call(kind, self, operands, attributes)
+        return [results] if isinstance(results, Held) else results
 
     def _attributes(self, node: ir.Node) -> dict[str, Any]:
         given = {
@@ -130,9 +158,6 @@ class Lowering(Builder):
         return plain_attributes(given)
 
     def call(self, function: ir.Function, operands: Sequence[Held | None], attributes: Mapping[str, Any]) -> list[Held]:
-        self.context.inlined += len(function)
-        if self.context.inlined > MAX_INLINED:
-            raise UnsupportedError(f"its functions unfold into more than {MAX_INLINED:,} nodes")
         inner = Lowering(self.graph, self.context, self)
         inner.version = function.opset_imports.get("", self.version)
         inner.arguments = {name: each.value for name, each in function.attributes.items()} | dict(attributes)
@@ -144,40 +169,49 @@ class Lowering(Builder):
         self.context.unknown |= {y: self.graph[-1] for y, each in zip(results, stated, strict=True) if each is None}
         return results
 
-    def _describe(self, old: ir.Value, new: ir.Value) -> None:
+    def _described(self, old: ir.Value, new: ir.Value) -> ir.Value:
+        """Gives a result its name, its mark, and the sizes that only the file knows."""
+        scale = quantization_of(producer(new, "QuantizeLinear"))
+        if not self.is_inner and old.name in self.context.wanted and not old.is_graph_output():
+            scale = mark.quantization if (mark := mark_of(new)) else scale
+            new = markable(self, new)
         if new.producer() is None:
             new.name = new.name or old.name
-            return
+            return new
         stated, shape = declared(old), shape_of(new)
         if None in shape and stated is not None and len(stated[1]) == len(shape) and not old.is_graph_output():
             retype(new, dtype_of(new), tuple(a if a is not None else b for a, b in zip(shape, stated[1], strict=True)))
         check_size(old.name or "", shape_of(new))
         if not self.is_inner and old.name and mark_of(new) is None:
             steps = self.origin.extras.get("steps", 0)
-            scale = quantization_of(producer(new, "QuantizeLinear"))
             set_mark(new, Port(old.name, dtype_of(new), shape_of(new), self.origin, scale, steps=steps))
+        return new
 
-    def copied(self, *operands: Operand | Held, **attributes: Any) -> list[ir.Value]:
-        """The operator being lowered, with operands and attributes as the hub's opset has them."""
+    @property
+    def result_count(self) -> int:
+        """Of the node being lowered, without the optional ones that nothing reads."""
         outputs = self.source.outputs
-        used = [index for index, value in enumerate(outputs, 1) if value.uses() or value.is_graph_output()]
-        count = len(outputs) if self.source.op_type in ("Split", "TopK", "DynamicQuantizeLinear") else max([1, *used])
-        return self.checked(self.source.op_type, count, *operands, **attributes)
+        if self.source.op_type in _ALL_RESULTS:
+            return len(outputs)
+        return max((count for count, value in enumerate(outputs, 1) if _is_read(value)), default=1)
 
-    def checked(self, kind: str, count: int, *operands: Operand | Held, **attributes: Any) -> list[ir.Value]:
-        if any(isinstance(each, list) and any(isinstance(x, ir.Value) for x in each) for each in operands):
-            raise UnsupportedError("it takes a sequence of tensors; export the model with plain ones")
+    def copied(self, *operands: Operand, **attributes: Any) -> list[ir.Value]:
+        """The operator being lowered, with operands and attributes as the hub's opset has them."""
+        return self.checked(self.source.op_type, self.result_count, *operands, **attributes)
+
+    def checked(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[ir.Value]:
+        """Like `multiple`, for operands and attributes that come from the file and may be anything."""
         if any(isinstance(each, ir.Graph) for each in attributes.values()):
             raise UnsupportedError("its subgraph is not handled; export it as a Loop, or unrolled")
         if kind.startswith(("Optional", "Sequence", "String")):
             raise UnsupportedError("bridge carries tensors of numbers only; export the model with those")
-        inputs, attributes = as_values(operands), plain_attributes(attributes)  # type: ignore[arg-type]
+        inputs, attributes = as_values(operands), plain_attributes(attributes)
         schema = onnx.defs.get_schema(kind, self.context.opset)
         if schema.deprecated:
             raise UnsupportedError(f"opset {self.context.opset} has dropped {kind}; export the model again")
         try:
             results = ask_onnx(schema, inputs, attributes, count)
-        except UnsupportedError:
+        except UnsupportedError:  # inference cannot tell the rank, but the file may
             stated = [declared(value) for value in self.source.outputs[:count]]
             if kind != self.source.op_type or None in stated:
                 raise
@@ -187,43 +221,15 @@ class Lowering(Builder):
             return [constant(np.zeros([size or 0 for size in shape], dtype)) for dtype, shape in results]
         arrays = [data_of(value) for value in inputs]
         is_constant = inputs and all(x is None or data is not None for x, data in zip(inputs, arrays, strict=True))
-        if is_constant and (computed := _compute(schema, arrays, attributes, results)) is not None:
+        if is_constant and (computed := evaluate(schema, arrays, attributes, results)) is not None:
             return [constant(data, name=inputs[0].name if inputs[0] else None) for data in computed]
         return self.node(kind, inputs, results, attributes)
+
+
+def _is_read(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
 
 
 def quantization_of(node: ir.Node | None) -> tuple[float, int] | None:
     affine = affine_of(node)
     return None if affine is None or affine.per_channel else (float(affine.scale), affine.zero)
-
-
-def declared(value: ir.Value) -> Result | None:
-    """What the file says of a tensor. Exporters write dynamic sizes as names, as -1, or not at all."""
-    if not isinstance(value.type, ir.TensorType) or value.shape is None or value.dtype in _NO_ARRAYS:
-        return None
-    shape: Shape = tuple(size if isinstance(size, int) and size >= 0 else None for size in value.shape.dims)
-    return dtype_of(value), shape
-
-
-_NO_ARRAYS = ir.DataType.STRING, ir.DataType.UNDEFINED
-
-
-def _compute(
-    schema: onnx.defs.OpSchema, arrays: list[np.ndarray | None], attributes: dict[str, Any], results: list[Result]
-) -> list[np.ndarray] | None:
-    try:
-        if schema.name not in _EVALUATED:
-            folded = fold(schema.name, arrays, attributes, results[0])
-            return None if folded is None else [folded]
-        given = {f"in{index}": array for index, array in enumerate(arrays) if array is not None}
-        largest = max(MAX_GROWTH, sum(array.size for array in given.values()))
-        if any(math.prod(size or 1 for size in shape) > largest for _, shape in results):
-            return None
-        from onnx.reference import ReferenceEvaluator
-
-        names = [f"in{index}" * (array is not None) for index, array in enumerate(arrays)]
-        node = onnx.helper.make_node(schema.name, names, [f"out{i}" for i in range(len(results))], **attributes)
-        found = ReferenceEvaluator(node, opsets={"": schema.since_version}).run(None, given)
-        return [np.asarray(data, dtype) for data, (dtype, _) in zip(found, results, strict=True)]
-    except (IndexError, ValueError, ZeroDivisionError) as error:
-        raise InvalidModelError(f"its constant operands do not fit: {error}") from error

@@ -11,9 +11,12 @@ from google.protobuf.message import DecodeError
 
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.files import ModelFile
+from bridge.hub.inference import Result
+from bridge.hub.values import dtype_of
 from bridge.limits import check_size
 
 OLDEST_OPSET = 7
+NO_NUMBERS = ir.DataType.STRING, ir.DataType.UNDEFINED
 
 
 def read(file: ModelFile) -> ir.Model:
@@ -34,27 +37,56 @@ def read(file: ModelFile) -> ir.Model:
     if not OLDEST_OPSET <= opset <= newest:
         remedy = "upgrade the onnx package" if opset > newest else "export the model again"
         raise UnsupportedError(f"it has opset {opset}, and bridge reads {OLDEST_OPSET} to {newest}; {remedy}")
-    ir.external_data.set_base_dir(model.graph, file.path.parent)
-    stored = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
-    stored += [each.value for graph in model.graphs() for node in graph for each in node.attributes.values()]
-    file.others.extend({file.path.parent / each.location for each in stored if isinstance(each, ir.ExternalTensor)})
+    for tensor in _external_tensors(model):
+        tensor.base_dir = file.path.parent
+    file.others.extend({file.path.parent / tensor.location for tensor in _external_tensors(model)})
     return model
+
+
+def _graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    """`model.graphs()` leaves out those of functions."""
+    yield from model.graphs()
+    for function in model.functions.values():
+        yield function.graph
+        yield from function.graph.subgraphs()
+
+
+def _attributes(model: ir.Model) -> Iterator[ir.Attr]:
+    for function in model.functions.values():
+        yield from function.attributes.values()
+    for graph in _graphs(model):
+        for node in graph:
+            yield from node.attributes.values()
+
+
+def _external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
+    stored = [value.const_value for graph in _graphs(model) for value in graph.initializers.values()]
+    stored += [each.value for each in _attributes(model)]
+    return [each for each in stored if isinstance(each, ir.ExternalTensor)]
 
 
 def _texts(model: ir.Model) -> Iterator[object]:
     """protobuf hands over a string that it cannot decode as bytes."""
-    graphs: list[ir.Graph | ir.Function] = [*model.graphs(), *model.functions.values()]
-    for graph in graphs:
-        yield from (graph.name, *(value.name for value in (*graph.inputs, *graph.outputs)))
+    yield from (each.value for each in _attributes(model))
+    for graph in _graphs(model):
+        yield graph.name
         for value in (*graph.inputs, *graph.outputs):
+            yield value.name
             yield from (getattr(size, "value", None) for size in value.shape or ())
         for node in graph:
-            yield from (node.name, node.op_type, *(value.name for value in (*node.inputs, *node.outputs) if value))
-            yield from (each.value for each in node.attributes.values())
+            yield from (node.name, node.op_type)
+            yield from (value.name for value in (*node.inputs, *node.outputs) if value)
 
 
 def opset_of(model: ir.Model) -> int:
     return model.opset_imports.get("", model.opset_imports.get("ai.onnx", OLDEST_OPSET))
+
+
+def declared(value: ir.Value) -> Result | None:
+    """What the file says of a tensor. Exporters write dynamic sizes as names, as -1, or not at all."""
+    if not isinstance(value.type, ir.TensorType) or value.shape is None or value.dtype in NO_NUMBERS:
+        return None
+    return dtype_of(value), tuple(size if isinstance(size, int) and size >= 0 else None for size in value.shape.dims)
 
 
 def array_of(tensor: ir.TensorProtocol) -> np.ndarray:

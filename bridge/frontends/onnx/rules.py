@@ -21,7 +21,7 @@ def check_form(node: ir.Node, operands: Sequence[object], attributes: Mapping[st
         raise UnsupportedError(f"opset {version} has no operator {node.op_type}; export the model without it")
     schema: Any = onnx.defs.get_schema(node.op_type, version)
     required = [each.option != each.option.Optional for each in schema.inputs]
-    required += required[-1:] * (len(operands) - len(required))
+    required += required[-1:] * (len(operands) - len(required))  # the last may be variadic
     is_missing = any(operand is None and needed for operand, needed in zip(operands, required, strict=False))
     if is_missing or not schema.min_input <= len(operands) <= schema.max_input:
         raise InvalidModelError(f"it cannot have these {len(operands)} inputs")
@@ -49,28 +49,33 @@ def check_shapes(
         raise InvalidModelError(f"its attributes and its operands, {', '.join(map(show, shapes))}, do not fit")
 
 
-def _agree(first: Shape, second: Sequence[int | None]) -> bool:
-    return len(first) == len(second) and all(
-        None in pair or pair[0] == pair[1] for pair in zip(first, second, strict=True)
-    )
+def agree(first: Shape, second: Shape) -> bool:
+    """Whether both may describe one tensor."""
+    return len(first) == len(second) and all(m == n or None in (m, n) for m, n in zip(first, second, strict=True))
 
 
 def _conv_fits(given: Mapping[str, Any], result: Shape, x: Shape, weight: Shape, bias: Shape = (None,)) -> bool:
     if len(weight) != len(x) or min(given.get("pads", [0])) < 0:
         return False
     groups = given.get("group", 1)
-    wanted = (weight[1] and weight[1] * groups, *weight[2:], *result[1:2], 0)
-    return _agree((x[1], *given.get("kernel_shape", weight[2:]), *bias, (weight[0] or 0) % groups), wanted)
+    filters, depth, *kernel = weight
+    channels_fit = agree(x[1:2], (depth and depth * groups,)) and (filters or 0) % groups == 0
+    return channels_fit and agree(tuple(kernel), tuple(given.get("kernel_shape", kernel))) and agree(bias, result[1:2])
+
+
+def _transposed_fits(given: Mapping[str, Any], result: Shape, x: Shape, weight: Shape, bias: Shape = (None,)) -> bool:
+    return agree(x[1:2], weight[:1]) and agree(bias, result[1:2])
 
 
 def _per_channel(given: Mapping[str, Any], result: Shape, x: Shape, *vectors: Shape) -> bool:
-    return all(_agree(vector, x[1:2] or (1,)) for vector in vectors)
+    return all(agree(vector, x[1:2] or (1,)) for vector in vectors)
 
 
+# Each takes the attributes, and the shapes of the result and of the operands.
 _FITS: dict[str, Any] = {
     "BatchNormalization": _per_channel,
     "Conv": _conv_fits,
-    "ConvTranspose": lambda given, result, x, weight, bias=(None,): _agree((x[1], *bias), (weight[0], result[1])),
+    "ConvTranspose": _transposed_fits,
     "InstanceNormalization": _per_channel,
     "Transpose": lambda given, result, x: len(result) == len(x),
 }

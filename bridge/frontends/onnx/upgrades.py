@@ -6,13 +6,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from bridge.errors import InvalidModelError, UnsupportedError
-from bridge.frontends.onnx.lowering import OPERATORS, Held, Lowering
+from bridge.frontends.onnx.lowering import OPERATORS, Lowering
+from bridge.frontends.onnx.rules import agree
 from bridge.hub import kinds
-from bridge.hub.values import constant, data_of, dtype_of, is_static, shape_of, size_of, static_shape
+from bridge.hub.model import show
+from bridge.hub.values import (
+    constant,
+    data_of,
+    dtype_of,
+    is_static,
+    rank_of,
+    scalar_of,
+    shape_of,
+    size_of,
+    static_shape,
+)
 
 Results = list[ir.Value] | ir.Value
 
@@ -41,7 +52,9 @@ def _top_k(b: Lowering, *operands: ir.Value, k: int | None = None, **attributes:
 @OPERATORS.register("Split")
 def _split(b: Lowering, x: ir.Value, sizes: ir.Value | None = None, **attributes: Any) -> Results:
     given = attributes.pop("split", None) or sizes
-    parts = b.copied(x, given, **attributes | ({} if given else {"num_outputs": len(b.source.outputs)}))
+    if not given:
+        attributes["num_outputs"] = len(b.source.outputs)
+    parts = b.copied(x, given, **attributes)
     if not all(map(is_static, parts)) or all(map(size_of, parts)):
         return parts
     axis = attributes.get("axis", 0)  # as slices, the empty parts are constants, which no target has to compute
@@ -63,22 +76,28 @@ def _softmax(b: Lowering, x: ir.Value, *, axis: int | None = None) -> Results:
 
 @OPERATORS.register("Resize", "Upsample")
 def _resize(b: Lowering, x: ir.Value, *operands: ir.Value | None, **attributes: Any) -> Results:
-    if b.version >= 11:
-        if attributes.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
-            # (i + 0.5) / scale is half a pixel past half_pixel's place, so the floor becomes the nearest.
-            if attributes.get("mode", "nearest") != "nearest" or attributes.get("nearest_mode") != "floor":
-                raise UnsupportedError("opset 13 has dropped tf_half_pixel_for_nn; export the model again")
-            attributes |= {"coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
-        return b.copied(x, *(None if each is None or 0 in shape_of(each) else each for each in operands), **attributes)
-    scales = operands[0] if operands else constant(attributes.pop("scales"), np.float32)
-    mode, factors = attributes.get("mode", "nearest").replace("bilinear", "linear"), data_of(scales)
-    rules = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    if b.version < 11:
+        scales = operands[0] if operands else constant(attributes["scales"], np.float32)
+        return _old_resize(b, x, scales, attributes.get("mode", "nearest").replace("bilinear", "linear"))
+    if attributes.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
+        # (i + 0.5) / scale is half a pixel past half_pixel's place, so the floor becomes the nearest.
+        if attributes.get("mode", "nearest") != "nearest" or attributes.get("nearest_mode") != "floor":
+            raise UnsupportedError("opset 13 has dropped tf_half_pixel_for_nn; export the model again")
+        attributes |= {"coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
+    # Before opset 13, an empty tensor stood for an operand that is left out.
+    return b.copied(x, *(None if each is None or 0 in shape_of(each) else each for each in operands), **attributes)
+
+
+def _old_resize(b: Lowering, x: ir.Value, scales: ir.Value | None, mode: str) -> Results:
+    """Before opset 11 it had one way to place the pixels, and rounded up only when it shrank."""
+    factors, rounding = data_of(scales), "floor"
     if mode == "nearest" and factors is None and b.source.op_type == "Resize":
         raise UnsupportedError("in opset 10 its rounding depends on its scales; fix the inputs with --input-shape")
-    if mode == "nearest" and factors is not None and factors.min() < 1:
-        if factors.max() > 1:
+    if mode == "nearest" and factors is not None and (factors < 1).any():
+        if (factors > 1).any():
             raise UnsupportedError("it shrinks one axis and grows another; export the model with opset 11 or later")
-        rules["nearest_mode"] = "ceil"
+        rounding = "ceil"
+    rules = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
     return b.checked("Resize", 1, x, None, scales, mode=mode, **rules)
 
 
@@ -91,18 +110,25 @@ def _batch_norm(b: Lowering, *operands: ir.Value, epsilon: float = 1e-5, **modes
 
 @OPERATORS.register("GroupNormalization")
 def _group_norm(b: Lowering, x: ir.Value, *affine: ir.Value, num_groups: int, **attributes: Any) -> Results:
-    """Before opset 21 it had one factor for each group, not for each channel."""
+    """Before opset 21 it had one factor for each group, not for each channel. ONNX infers nothing about it."""
+    if rank_of(x) < 2 or num_groups < 1 or (shape_of(x)[1] or 0) % num_groups:
+        raise InvalidModelError(f"the channels of its input {show(shape_of(x))} do not make {num_groups} groups")
+    channels = shape_of(x)[1]
+    count = num_groups if b.version < 21 else channels
+    if not all(agree(shape_of(each), (count,)) for each in affine):
+        raise InvalidModelError(f"its scale and its bias should have the shape {show((count,))}")
     if b.version < 21:
-        spread = np.arange(num_groups).repeat(static_shape(b.checked("ReduceMax", 1, x, [0])[0])[1] // num_groups)
-        affine = tuple(b.op("Gather", each, spread) for each in affine)
-    return b.node(
-        "GroupNormalization", [x, *affine], [(dtype_of(x), shape_of(x))], attributes | {"num_groups": num_groups}
-    )
+        repeats = (channels or static_shape(x)[1]) // num_groups
+        affine = tuple(b.reshape(b.op("Expand", b.reshape(each, [-1, 1]), [1, repeats]), [-1]) for each in affine)
+    attributes["num_groups"] = num_groups
+    return b.node("GroupNormalization", [x, *affine], [(dtype_of(x), shape_of(x))], attributes)
 
 
 @OPERATORS.register("Dropout")
-def _dropout(b: Lowering, x: ir.Value, *controls: ir.Value | None, **ratio: float) -> Results:
-    if controls[1:] and controls[1] is not None and ((training := data_of(controls[1])) is None or training.any()):
+def _dropout(
+    b: Lowering, x: ir.Value, rate: ir.Value | None = None, training: ir.Value | None = None, **for_training: float
+) -> Results:
+    if training is not None and scalar_of(training) != 0:
         raise UnsupportedError("it is in training mode; export the model for inference")
     return x
 
@@ -131,33 +157,11 @@ def _roi_align(b: Lowering, *operands: ir.Value, **attributes: Any) -> Results:
 
 @OPERATORS.register("DFT")
 def _dft(
-    b: Lowering, x: ir.Value, length: ir.Value | None = None, *along: ir.Value | None, **attributes: int
+    b: Lowering, x: ir.Value, length: ir.Value | None = None, axis: ir.Value | None = None, **attributes: int
 ) -> Results:
-    return b.copied(x, length, *(along if b.version >= 20 else [np.int64(attributes.pop("axis", 1))]), **attributes)
-
-
-@OPERATORS.register("Attention", "RotaryEmbedding", "Swish")
-def _by_definition(b: Lowering, *operands: ir.Value | None, **attributes: Any) -> list[Held] | list[ir.Value]:
-    """For a target that lacks it, the operators that ONNX defines it by take its place."""
-    if not b.context.inlines_newer:
-        return b.copied(*operands, **attributes)
-    schema: Any = onnx.defs.get_schema(b.source.op_type, b.version)
-    if schema.has_context_dependent_function:
-        describe = onnx.helper.make_tensor_type_proto
-        types = [describe(int(x.dtype or 0), shape_of(x)) if x else onnx.TypeProto() for x in operands]
-        node = ir.serde.serialize_node(b.source).SerializeToString()
-        text = schema.get_context_dependent_function(node, [each.SerializeToString() for each in types])
-        body = onnx.FunctionProto.FromString(text)
-        if not body.node:
-            raise InvalidModelError("its attributes and its operands do not fit")
-        made = {name for each in body.node for name in each.output}  # the results that nobody asked for are not
-        body.input[:] = [each.name for each in schema.inputs]
-        body.output[:] = [each.name if each.name in made else schema.outputs[0].name for each in schema.outputs]
-    else:
-        body = schema.function_body
-    defaults = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.name}
-    defaults = {name: ir.serde.deserialize_attribute(each).value for name, each in defaults.items()}
-    return b.call(ir.serde.deserialize_function(body), operands, defaults | attributes)
+    if b.version < 20:
+        axis = constant(attributes.pop("axis", 1), np.int64)
+    return b.copied(x, length, axis, **attributes)
 
 
 @OPERATORS.register("com.microsoft.Gelu")

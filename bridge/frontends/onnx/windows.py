@@ -16,14 +16,25 @@ _SAME = ("SAME_UPPER", "SAME_LOWER")
 
 @OPERATORS.register("Conv", "ConvInteger", *_POOLS)
 def _window(b: Lowering, x: ir.Value, *operands: ir.Value | None, **attributes: Any) -> list[ir.Value]:
-    attributes = explicit_pads(x, operands[0] if operands else None, attributes)
-    results = b.copied(x, *operands, **attributes)
-    if attributes.get("ceil_mode") and "auto_pad" not in attributes:
-        return _without_empty_windows(b, x, results, attributes)
-    return results
+    return slide(b, b.source.op_type, x, *operands, **attributes)
 
 
-def explicit_pads(x: ir.Value, weight: ir.Value | None, given: dict[str, Any]) -> dict[str, Any]:
+def slide(b: Lowering, kind: str, x: ir.Value, /, *operands: ir.Value | None, **attributes: Any) -> list[ir.Value]:
+    """The convolution or the pooling `kind`."""
+    given = _explicit_pads(x, operands[0] if operands else None, attributes)
+    results = b.checked(kind, b.result_count, x, *operands, **given)
+    rounds_up = given.get("ceil_mode") and "auto_pad" not in given
+    if not rounds_up or (pads := _without_empty_windows(x, results[0], given)) is None:
+        return results
+    before, after = pads
+    if after.min() < 0:
+        if len(results) > 1:
+            raise UnsupportedError("its indices with ceil_mode and strides beyond its window are not handled")
+        x = b.op("Pad", x, [0] * (rank_of(x) + 2) + np.minimum(after, 0).tolist())
+    return b.checked(kind, len(results), x, **given | {"pads": [*before.tolist(), *np.maximum(after, 0).tolist()]})
+
+
+def _explicit_pads(x: ir.Value, weight: ir.Value | None, given: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a convolution, or of a pooling if there is no `weight`.
 
     `auto_pad` stays only where the padding depends on a dynamic size.
@@ -31,9 +42,11 @@ def explicit_pads(x: ir.Value, weight: ir.Value | None, given: dict[str, Any]) -
     mode, rest = _auto_pad(given), {name: value for name, value in given.items() if name != "auto_pad"}
     if mode not in _SAME:
         return rest | ({"pads": None} if mode == "VALID" else {})
-    kernel = shape_of(weight)[2:] if weight and "kernel_shape" not in given else given.get("kernel_shape", ())
-    if None in kernel:
-        return given
+    kernel = given.get("kernel_shape", ())
+    if weight is not None and not kernel:
+        kernel = shape_of(weight)[2:]
+        if None in kernel:
+            return given
     sizes, strides = shape_of(x)[2:], _per_axis(x, given, "strides")
     extents = _extents(x, kernel, given)
     if weight is None and (extents > kernel).any():
@@ -49,21 +62,19 @@ def explicit_pads(x: ir.Value, weight: ir.Value | None, given: dict[str, Any]) -
     return rest | {"pads": _halved(np.maximum(totals, 0), mode), "ceil_mode": None}
 
 
-def _without_empty_windows(b: Lowering, x: ir.Value, results: list[ir.Value], given: dict[str, Any]) -> list[ir.Value]:
-    """Runtimes drop a last window that starts in the padding. Before opset 22, ONNX's own shapes still count it."""
+def _without_empty_windows(x: ir.Value, y: ir.Value, given: dict[str, Any]) -> tuple[np.ndarray, np.ndarray] | None:
+    """Runtimes drop a last window that starts in the padding. Before opset 22, ONNX's own shapes still count it.
+
+    Returns the pads before and after that end the result `y` a window earlier, or None if it has no such window.
+    """
     strides = _per_axis(x, given, "strides")
     before, after = np.reshape(given.get("pads") or [0] * 2 * len(strides), (2, -1))
-    sizes, counts = (np.array([size or 0 for size in shape_of(each)[2:]]) for each in (x, results[0]))
+    sizes, counts = (np.array([size or 0 for size in shape_of(each)[2:]]) for each in (x, y))
     is_empty = (sizes > 0) & ((counts - 1) * strides >= before + sizes)
     if not is_empty.any():
-        return results
+        return None
     needed = (counts - 2) * strides + _extents(x, given["kernel_shape"], given) - before - sizes
-    after = np.where(is_empty, needed, after)
-    if after.min() < 0:
-        if len(results) > 1:
-            raise UnsupportedError("its indices with ceil_mode and strides beyond its window are not handled")
-        x = b.op("Pad", x, [0] * (rank_of(x) + 2) + np.minimum(after, 0).tolist())
-    return b.copied(x, **given | {"pads": [*before.tolist(), *np.maximum(after, 0).tolist()]})
+    return before, np.where(is_empty, needed, after)
 
 
 @OPERATORS.register("ConvTranspose")

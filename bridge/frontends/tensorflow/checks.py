@@ -1,10 +1,5 @@
 """Checks on operands, which come from a file and may be anything."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from typing import Any
-
 import onnx_ir as ir
 
 from bridge.errors import InvalidModelError, UnsupportedError
@@ -72,19 +67,3 @@ def require_floats(*operands: ir.Value) -> None:
     require_alike(*operands)
     if not is_float(dtype := dtype_of(operands[0])):
         raise UnsupportedError(f"bridge computes it in floats only, not in {dtype}; cast its operands first")
-
-
-def operand_types(handler: Callable[..., Any], count: int) -> list[Any]:
-    """What a lowering's annotations ask of each of so many operands."""
-    parameters = parameters_of(handler)
-    slots = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-    needed = sum(p.default is p.empty for p in slots)
-    slots += [p for p in parameters if p.kind is p.VAR_POSITIONAL] * count
-    require(needed <= count <= len(slots), f"it should have {needed} operand(s), not {count}")
-    return [slot.annotation for slot in slots[:count]]
-
-
-@functools.cache
-def parameters_of(handler: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Those after the builder."""
-    return list(inspect.signature(handler).parameters.values())[1:]

@@ -9,7 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import Blocker, InvalidModelError, UnsupportedError
-from bridge.frontends.tensorflow.checks import operand_types, require
+from bridge.frontends.signatures import first_misfit
+from bridge.frontends.tensorflow.checks import require
 from bridge.frontends.tensorflow.sizes import SizeBuilder
 from bridge.frontends.tflite import tensors
 from bridge.frontends.tflite.tensors import Complex, Handle, Item
@@ -172,8 +173,6 @@ def _holds(item: Item, tensor: Tensor) -> bool:
 
 
 def _check_operands(handler: Callable[..., Any], operands: Sequence[Item | None]) -> None:
-    """A lowering's annotations say what the file must give it."""
-    for index, (kind, operand) in enumerate(zip(operand_types(handler, len(operands)), operands, strict=True)):
-        if not isinstance(operand, kind):
-            require(isinstance(operand, Complex), f"its operand {index} is missing or of the wrong kind")
-            raise UnsupportedError("bridge does not compute it on complex numbers; take their two parts first")
+    if (index := first_misfit(handler, operands)) is not None:
+        require(isinstance(operands[index], Complex), f"its operand {index} is missing or of the wrong kind")
+        raise UnsupportedError("bridge does not compute it on complex numbers; take their two parts first")

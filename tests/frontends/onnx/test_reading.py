@@ -1,7 +1,5 @@
 """ONNX files as exporters write them: old opsets, functions, control flow, quantized forms, and damage."""
 
-import contextlib
-
 import numpy as np
 import onnx
 import pytest
@@ -13,7 +11,7 @@ from tests.networks import Network
 
 
 def from_text(folder, text, opset=21):
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1, "com.microsoft": 1]>'
     onnx.save(onnx.parser.parse_model(header + text), folder / "model.onnx")
     return folder / "model.onnx"
 
@@ -120,6 +118,22 @@ def test_qlinear_operators(tmp_path, to):
     check(tmp_path / "model.onnx", to)
 
 
+def test_operators_of_onnxruntimes_quantizer(tmp_path):
+    n = Network(17)
+    codes = 0.02, np.uint8(120)
+    x = n.op("QuantizeLinear", n.input(1, 3, 5, 5), *codes)
+    window = {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}
+    y = n.op("com.microsoft.QLinearAveragePool", x, *codes, *codes, **window)
+    y = n.op("com.microsoft.QLinearLeakyRelu", y, *codes, *codes, alpha=0.3)
+    rows = n.op("Reshape", n.op("com.microsoft.QLinearAdd", y, *codes, y, *codes, *codes), [1, 27])
+    weights = n.codes(4, 27), n.weights(4, low=0.004, high=0.008), np.zeros(4, np.int8)
+    last = n.op("com.microsoft.QGemm", rows, *codes, *weights, np.int32([5, -900, 70, 0]), transB=1)
+    model = n.model()
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info(last, TensorProto.FLOAT, [1, 4]))
+    onnx.save(model, tmp_path / "model.onnx")
+    check(tmp_path / "model.onnx", "onnx")
+
+
 def test_unknown_operators_are_listed_without_their_readers(tmp_path):
     text = "g (float[9] x) => (float[?] y) { a = local.First(x)  b = Relu(a)  c = local.Second(x)  y = Add(b, c) }"
     with pytest.raises(bridge.UnsupportedError, match="no standard operator") as refusal:
@@ -136,11 +150,78 @@ def test_unknown_operators_are_listed_without_their_readers(tmp_path):
         ("y = Concat(x, x)", "axis is missing"),
         ("k = Constant <value_ints = [1, 2]> ()  y = Add(x, k)", "do not fit"),
         ("a = Relu(y)  y = Relu(a)", "cycle"),
+        ("y = com.microsoft.QLinearAdd(x)", "should have 7 operand"),
+        ("y = com.microsoft.Gelu(x, x)", "should have 1 operand"),
+        ("y = com.microsoft.QLinearConcat(x, x, x, x, x)", "lacks the attribute axis"),
+        ('y = com.microsoft.QGemm <transB = "yes"> (x, x, x, x, x, x)', "transB has the wrong type"),
+        ("y = SequenceLength(x)", "operand 0 is missing or of the wrong kind"),
+        ("s = SequenceConstruct(x)  k = Constant <value_ints = [0, 0]> ()  y = SequenceAt(s, k)", "no position"),
+        ("s = SequenceEmpty()  k = Constant <value_int = 1> ()  y = SequenceInsert(s, x, k)", "no position 1"),
     ],
 )
 def test_an_invalid_graph_is_named_as_such(tmp_path, body, cause):
     with pytest.raises(bridge.InvalidModelError, match=cause):
         check(from_text(tmp_path, f"g (float[9] x) => (float[9] y) {{ {body} }}"), "onnx")
+
+
+@pytest.mark.parametrize("kind", ["Relu", "Shape", "Softmax"])
+def test_a_sequence_is_no_tensor(tmp_path, kind):
+    source = from_text(tmp_path, f"g (float[9] x) => (float[?] y) {{ s = SequenceEmpty()  y = {kind}(s) }}")
+    with pytest.raises(bridge.UnsupportedError, match="takes a sequence"):
+        check(source, "onnx")
+
+
+def test_group_normalization_of_opset_18_has_a_factor_for_each_group(tmp_path):
+    n = Network(18)
+    n.op("GroupNormalization", n.input(2, 6, 5), n.weights(2), n.weights(2), num_groups=2)
+    check(n.save(tmp_path), "onnx")
+
+
+@pytest.mark.parametrize("opset", [18, 21])
+@pytest.mark.parametrize("groups", [0, 2, 4, 2**31])
+def test_groups_that_do_not_fit(tmp_path, opset, groups):
+    n = Network(opset)
+    n.op("GroupNormalization", n.input(2, 6, 5), n.weights(3), n.weights(3), num_groups=groups)
+    with pytest.raises(bridge.InvalidModelError, match=r"do not make \d+ groups|should have the shape"):
+        bridge.to_onnx(n.save(tmp_path), verify=False)
+
+
+def test_nested_loops_cannot_take_without_end(tmp_path, monkeypatch):
+    """Each loop grows what it carries, so each level doubles how often the innermost is lowered."""
+    monkeypatch.setattr("bridge.frontends.onnx.lowering.MAX_INLINED", 500)
+    text = "w0 = Neg(x)"
+    for d in range(1, 31):
+        text = f"""w{d} = Loop(n, yes, x)
+            <body = b (int64 i{d}, bool go{d}, float[?] v{d}) => (bool on{d}, float[?] o{d}) {{
+            on{d} = Identity(go{d})  {text}  o{d} = Concat <axis = 0> (v{d}, w{d - 1}) }}>"""
+    source = from_text(tmp_path, f"g (float[2] x) => (float[?] w30) <int64 n = {{1}}, bool yes = {{1}}> {{ {text} }}")
+    with pytest.raises(bridge.UnsupportedError, match="unfold into more than 500 nodes"):
+        check(source, "onnx")
+
+
+@pytest.mark.parametrize("to", ["onnx", "ncnn"])
+def test_a_model_can_end_at_an_operator_that_changes_nothing(tmp_path, to):
+    n = Network()
+    x = n.input(1, 8)
+    bent = n.op("Tanh", copy := n.op("Identity", x))
+    codes = n.op("Identity", n.op("QuantizeLinear", dropped := n.op("Dropout", bent), 0.25, np.int8(3)))
+    n.op("DequantizeLinear", codes, 0.25, np.int8(3))
+    ports = check(n.save(tmp_path), to, outputs=[f"{copy},{bent}", dropped, codes]).outputs
+    assert [port.name for port in ports] == [copy, bent, dropped, codes]
+    assert ports[-1].quantization == (0.25, 3)
+
+
+def test_external_data_of_a_function_is_beside_the_model(tmp_path, monkeypatch):
+    text = """g (float[2] x) => (float[2] y) { y = local.f(x) }
+        <domain: "local", opset_import: ["": 21]> f (a) => (b) { k = Constant <value = float {0}> ()  b = Add(a, k) }"""
+    model = onnx.load(source := from_text(tmp_path, text))
+    model.functions[0].node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.float32([1, 2])))
+    onnx.save(model, source, save_as_external_data=True, location="weights", size_threshold=0, convert_attribute=True)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    np.float32([7, 8]).tofile(elsewhere / "weights")
+    monkeypatch.chdir(elsewhere)
+    (stored,) = bridge.to_onnx(source, verify=False).graph.initializer
+    assert onnx.numpy_helper.to_array(stored).tolist() == [1, 2]
 
 
 def test_external_data_is_read_from_the_models_folder_only(tmp_path):
@@ -163,15 +244,16 @@ def test_damaged_files_are_converted_or_refused(tmp_path):
     y = n.op("Conv", n.op("Pad", n.input(1, 2, 4, 4), [0, 0, 1, 1] * 2), n.weights(2, 2, 1, 1), strides=[2, 2])
     n.op("Softmax", n.op("Reshape", n.op("Transpose", y, perm=[0, 2, 3, 1]), [1, -1]), axis=1)
     whole = np.frombuffer(n.model().SerializeToString(), np.uint8)
-    outcomes = set()
+    refused = 0
     for attempt in range(400):
         data = whole[: random.integers(3, whole.size) if attempt % 8 == 0 else None].copy()
         data[random.integers(3, data.size + 1) - 1] = random.choice([0, 1, 2, 9, 127, 255, random.integers(256)])
         data.tofile(tmp_path / "model.onnx")
-        with contextlib.suppress(bridge.BridgeError):
-            outcomes.add(False)
-            outcomes.add(bool(bridge.convert(tmp_path / "model.onnx", tmp_path / "out.param", verify=False)))
-    assert outcomes == {False, True}
+        try:
+            bridge.convert(tmp_path / "model.onnx", tmp_path / "out.param", verify=False)
+        except bridge.BridgeError:
+            refused += 1
+    assert 100 < refused < 400
 
 
 def test_folded_constants_are_what_onnxruntime_computes(tmp_path):

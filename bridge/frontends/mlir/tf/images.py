@@ -6,7 +6,8 @@ import onnx_ir as ir
 from bridge import limits
 from bridge.frontends.mlir.tf.layouts import Layout
 from bridge.frontends.mlir.tf.lowering import Lowering
-from bridge.frontends.mlir.tf.schemas import OPERATORS, Ints
+from bridge.frontends.mlir.tf.schemas import OPERATORS
+from bridge.frontends.signatures import Ints
 from bridge.frontends.tensorflow import blocks, resizing
 from bridge.frontends.tensorflow.checks import require, require_rank
 from bridge.hub.values import dtype_of, new_value, shape_of, static_shape

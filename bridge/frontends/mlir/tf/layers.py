@@ -8,7 +8,8 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.frontends.mlir.tf.layouts import Layout, require_kernels
 from bridge.frontends.mlir.tf.lowering import Lowering
-from bridge.frontends.mlir.tf.schemas import OPERATORS, Ints
+from bridge.frontends.mlir.tf.schemas import OPERATORS
+from bridge.frontends.signatures import Ints
 from bridge.frontends.tensorflow.checks import integers, require, require_rank
 from bridge.frontends.tensorflow.sizes import known_sizes
 from bridge.frontends.tensorflow.windows import transpose_conv_at_run_time

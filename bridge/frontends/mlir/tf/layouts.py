@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.frontends.mlir.tf.lowering import Lowering
-from bridge.frontends.mlir.tf.schemas import Ints
+from bridge.frontends.signatures import Ints
 from bridge.frontends.tensorflow.checks import require, require_floats, require_rank
 from bridge.frontends.tensorflow.windows import Window
 from bridge.hub.values import dtype_of

@@ -1,4 +1,4 @@
-"""The table of TensorFlow's operators. A lowering's annotations say what the file must give it."""
+"""The table of TensorFlow's operators, and what their lowerings are given."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,12 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.frontends.tensorflow.checks import operand_types, parameters_of, require
+from bridge.frontends.signatures import check_attributes, first_misfit
 from bridge.hub.model import Shape
 from bridge.hub.registry import Registry
 from bridge.mlir.syntax import Named
-
-Ints = Sequence[int]
 
 FREEZE = "freeze the function with convert_variables_to_constants_v2 before printing it"
 OPERATORS = Registry("bridge has no lowering for it; export the model without it")
@@ -42,13 +40,13 @@ Item = ir.Value | TensorList
 
 def meaningful(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes that bear on the result."""
-    return {
-        name: value
-        for name, value in attributes.items()
-        if not (
-            name in _NOTES or name.startswith("_") or "." in name or _is_type(value) or (name[:1], value) == ("T", [])
-        )
-    }
+    return {name: value for name, value in attributes.items() if not _is_note(name, value)}
+
+
+def _is_note(name: str, value: Any) -> bool:
+    is_private = name.startswith("_") or "." in name
+    lists_no_types = name.startswith("T") and value == []
+    return name in _NOTES or is_private or lists_no_types or _is_type(value)
 
 
 def _is_type(value: Any) -> bool:
@@ -60,18 +58,7 @@ def _is_type(value: Any) -> bool:
 
 
 def check_call(handler: Callable[..., Any], operands: Sequence[Item], attributes: Mapping[str, Any]) -> None:
-    keywords = {p.name: p for p in parameters_of(handler) if p.kind is p.KEYWORD_ONLY}
-    for index, (kind, operand) in enumerate(zip(operand_types(handler, len(operands)), operands, strict=True)):
-        if not isinstance(operand, kind):
-            raise UnsupportedError(f"its operand {index} is {'not ' * isinstance(operand, ir.Value)}a tensor list")
-    for name, parameter in keywords.items():
-        if name in attributes:
-            require(_fits(attributes[name], parameter.annotation), f"its attribute {name} has the wrong type")
-        else:
-            require(parameter.default is not parameter.empty, f"it lacks the attribute {name}")
-
-
-def _fits(value: Any, annotation: Any) -> bool:
-    if annotation == Ints:
-        return isinstance(value, list) and all(isinstance(item, int) for item in value)
-    return isinstance(value, annotation)
+    if (index := first_misfit(handler, operands)) is not None:
+        kind = "not a tensor list" if isinstance(operands[index], ir.Value) else "a tensor list"
+        raise UnsupportedError(f"its operand {index} is {kind}")
+    check_attributes(handler, attributes)
