@@ -11,7 +11,17 @@ from bridge.hub.attributes import make_attributes, plain_attributes
 from bridge.hub.folding import fold
 from bridge.hub.inference import Result, infer
 from bridge.hub.model import COMPOSITE_DOMAIN, Origin
-from bridge.hub.values import constant, data_of, dtype_of, is_static, new_value, origin_of, rank_of, shape_of
+from bridge.hub.values import (
+    attributes_of,
+    constant,
+    data_of,
+    dtype_of,
+    is_static,
+    new_value,
+    origin_of,
+    rank_of,
+    shape_of,
+)
 
 # A Python number takes the type of the node's first tensor; a list or tuple is int64.
 Operand = ir.Value | np.ndarray | np.generic | float | Sequence[int] | None
@@ -112,6 +122,16 @@ class Builder:
         else:
             self.graph.insert_before(self.before, node)
         return outputs
+
+    def again(self, node: ir.Node, x: ir.Value, **changes: Any) -> ir.Value:
+        """The standard operator of `node` with `x` as its first operand. An attribute changed to None is dropped."""
+        return self.op(node.op_type, x, *node.inputs[1:], **attributes_of(node) | changes)
+
+    def in_type(self, node: ir.Node, operands: Sequence[Operand], dtype: np.dtype, **changes: Any) -> list[ir.Value]:
+        """The operator of `node` on other operands, with results of `dtype`. A result that holds indices stays so."""
+        old = dtype_of(node.outputs[0])
+        results = [(dtype if dtype_of(y) == old else dtype_of(y), shape_of(y)) for y in node.outputs]
+        return self.node(node.op_type, operands, results, attributes_of(node) | changes, node.domain)
 
     def cast(self, x: ir.Value, dtype: np.dtype | type) -> ir.Value:
         if dtype_of(x) == dtype:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, cast
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -15,6 +16,7 @@ from bridge.errors import UnsupportedError
 from bridge.hub.model import Origin, Port, Shape
 
 FLOAT32 = np.dtype(np.float32)
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def new_value(dtype: np.dtype | type, shape: Shape, name: str | None = None) -> ir.Value:
@@ -55,10 +57,15 @@ def is_static(value: ir.Value) -> bool:
     return None not in shape_of(value)
 
 
-def static_shape(value: ir.Value) -> tuple[int, ...]:
-    if not is_static(value):
+def static_sizes(shape: Shape) -> tuple[int, ...]:
+    """For the part of a shape that must be known, where the other axes may be dynamic."""
+    if None in shape:
         raise UnsupportedError("it needs a static shape; fix the inputs with --input-shape")
-    return cast(tuple[int, ...], shape_of(value))
+    return cast(tuple[int, ...], shape)
+
+
+def static_shape(value: ir.Value) -> tuple[int, ...]:
+    return static_sizes(shape_of(value))
 
 
 def size_of(value: ir.Value) -> int:
@@ -67,6 +74,14 @@ def size_of(value: ir.Value) -> int:
 
 def is_float(dtype: np.dtype) -> bool:
     return dtype.kind == "f" or "float" in dtype.name
+
+
+def limits_of(dtype: np.dtype) -> tuple[int, int]:
+    """The least and the largest number of an integer type. A boolean is 0 or 1."""
+    if dtype == np.bool_:
+        return 0, 1
+    info = ml_dtypes.iinfo(dtype)
+    return int(info.min), int(info.max)
 
 
 def data_of(value: ir.Value | None) -> np.ndarray | None:
@@ -131,6 +146,11 @@ def set_mark(value: ir.Value, port: Port | None) -> None:
         value.meta["mark"] = port
 
 
+def outranks(mark: Port, kept: Port | None) -> bool:
+    """Whether `mark` takes the place of `kept` where two tensors become one. An approximate mark must not be lost."""
+    return kept is None or (mark.is_approximate and not kept.is_approximate)
+
+
 def producer(value: ir.Value | None, *kinds: str) -> ir.Node | None:
     node = None if value is None else value.producer()
     return node if node is not None and (not kinds or node.op_type in kinds) else None
@@ -171,6 +191,19 @@ def axes_of(node: ir.Node) -> list[int] | None:
     if data.size == 0:
         return [] if node.attributes.get_int("noop_with_empty_axes", 0) else list(range(rank))
     return sorted(axis % rank for axis in data.ravel().tolist())
+
+
+def clip_limits(node: ir.Node) -> tuple[float, float] | None:
+    """Of a Relu, or of a Clip with constant limits; None for any other node. An absent limit is that of the type."""
+    if node.op_type not in ("Clip", "Relu"):
+        return None
+    dtype = dtype_of(node.outputs[0])
+    least, most = (-math.inf, math.inf) if is_float(dtype) else limits_of(dtype)
+    if node.op_type == "Relu":
+        return 0.0, float(most)
+    low = least if input_at(node, 1) is None else scalar_of(node.inputs[1])
+    high = most if input_at(node, 2) is None else scalar_of(node.inputs[2])
+    return None if low is None or high is None else (float(low), float(high))
 
 
 def slices_of(node: ir.Node) -> list[range] | None:

@@ -10,7 +10,7 @@ from bridge.hub.builder import Builder
 from bridge.hub.editing import prune, replace
 from bridge.hub.model import Hub, Origin, Port
 from bridge.hub.quantized import Affine, affine_of, dequantize, quantize
-from bridge.hub.values import attributes_of, dtype_of, inputs_of, is_float, new_value, producer, set_mark, shape_of
+from bridge.hub.values import dtype_of, inputs_of, is_float, new_value, producer, set_mark, shape_of
 
 
 def float_interface(hub: Hub) -> None:
@@ -67,8 +67,7 @@ def _codes_of(y: ir.Value) -> tuple[ir.Value, Affine] | None:
         return None
     codes = Builder.at(source).owned(inputs_of(source)[0])
     for step in reversed(steps):
-        result = affine.dtype, shape_of(step.outputs[0])
-        (codes,) = Builder.at(step).node(step.op_type, [codes, *step.inputs[1:]], [result], attributes_of(step))
+        (codes,) = Builder.at(step).in_type(step, [codes, *step.inputs[1:]], affine.dtype)
     return codes, affine
 
 

@@ -15,7 +15,6 @@ from bridge.hub.builder import Builder
 from bridge.hub.editing import discard, graphs, rewrite, set_attributes
 from bridge.hub.model import Hub, Origin, inverse
 from bridge.hub.values import (
-    attributes_of,
     axes_of,
     dtype_of,
     inputs_of,
@@ -52,7 +51,7 @@ def _keeping_rank(b: Builder, node: ir.Node) -> ir.Value | None:
         return None
     if node.op_type in kinds.REDUCTIONS and not axes_of(node):
         return None
-    return b.reshape(b.op(node.op_type, *node.inputs, **attributes_of(node) | {"keepdims": 1}), shape)
+    return b.reshape(b.again(node, x, keepdims=1), shape)
 
 
 def _then(first: Sequence[int], second: Sequence[int]) -> Perm:

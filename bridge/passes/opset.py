@@ -209,16 +209,14 @@ def _pad_every_axis(b: Builder, node: ir.Node) -> ir.Value | None:
     places = np.full((2, rank_of(x)), 2 * axes.size, np.int64)  # of a zero that follows the amounts
     places[:, axes] = np.arange(2 * axes.size).reshape(2, -1)
     amounts = b.op("Gather", b.op("Concat", amounts, [0], axis=0), places.ravel())
-    return b.node("Pad", [x, amounts, node.inputs[2]], [(dtype_of(x), shape_of(node.outputs[0]))], attributes_of(node))[
-        0
-    ]
+    return b.in_type(node, [x, amounts, node.inputs[2]], dtype_of(x))[0]
 
 
 def _any_or_all(b: Builder, node: ir.Node) -> ir.Value | None:
-    x, *axes = inputs_of(node)
+    x = inputs_of(node)[0]
     if dtype_of(x) != np.bool_:
         return None
-    found = b.op(node.op_type, b.cast(x, np.int32), *axes, **attributes_of(node))
+    found = b.again(node, b.cast(x, np.int32))
     return b.op("Greater", found, 0)  # of no elements, it is the least or the largest number
 
 

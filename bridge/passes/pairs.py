@@ -7,7 +7,7 @@ from bridge.hub.builder import Builder
 from bridge.hub.editing import replace, walk
 from bridge.hub.model import Hub
 from bridge.hub.quantized import MOVES, Affine, affine_of, dequantize, moved_positions, quantize
-from bridge.hub.values import FLOAT32, attributes_of, constant, data_of, dtype_of, producer, shape_of
+from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, producer
 
 _SEEN_THROUGH = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
@@ -28,10 +28,10 @@ def _move_reals(b: Builder, node: ir.Node) -> None:
     found = (affine_of(producer(operands[index], "QuantizeLinear")) for index in moved)
     if (affine := next(filter(None, found), None)) is None or affine.per_channel:
         return
-    if node.op_type == "Pad" and len(moved) == 1:
+    if node.op_type == "Pad" and len(moved) == 1:  # its implied filler is the code 0, not the real 0
         operands[2:3], moved = [constant(0, affine.dtype)], [0, 2]
     operands = [_real(b, x, affine) if x and index in moved else x for index, x in enumerate(operands)]
-    y = b.node(node.op_type, operands, [(FLOAT32, shape_of(node.outputs[0]))], attributes_of(node))[0]
+    (y,) = b.in_type(node, operands, FLOAT32)
     replace(node, [quantize(b, y, affine)])
 
 
@@ -41,7 +41,7 @@ def _close_pair(b: Builder, node: ir.Node) -> None:
     if (affine := affine_of(source)) is None or affine.per_channel or affine.dtype != np.int8:
         return
     if not y.uses() or any(use.node.op_type != "QuantizeLinear" for use in y.uses()):
-        moved = b.node(node.op_type, node.inputs, [(FLOAT32, shape_of(y))], attributes_of(node))[0]
+        (moved,) = b.in_type(node, node.inputs, FLOAT32)
         replace(node, [dequantize(b, quantize(b, moved, affine), affine)])
 
 

@@ -16,6 +16,7 @@ from bridge.hub.values import (
     inputs_of,
     is_static,
     mark_of,
+    outranks,
     pads_of,
     perm_of,
     private_producer,
@@ -52,8 +53,7 @@ def _lift_marks(graph: ir.Graph) -> None:
         if node.op_type not in ("Transpose", *kinds.RESHAPES) or (mark := mark_of(node.outputs[0])) is None:
             continue
         x, y = inputs_of(node)[0], node.outputs[0]
-        kept = mark_of(x)
-        if x.producer() is None or (kept is not None and (kept.is_approximate or not mark.is_approximate)):
+        if x.producer() is None or not outranks(mark, mark_of(x)):
             continue
         if node.op_type == "Transpose" and mark.carried_shape == shape_of(y):
             set_mark(x, mark.transposed(inverse(perm_of(node))))

@@ -27,19 +27,15 @@ def _rule(spelling: Spelling) -> Rule:
     return rule
 
 
-def _again(b: Builder, node: ir.Node, x: ir.Value, kind: str | None = None) -> ir.Value:
-    return b.op(kind or node.op_type, x, *node.inputs[1:], **attributes_of(node))
-
-
 def _pair(b: Builder, node: ir.Node, propagates: bool) -> ir.Value:
     x, y = inputs_of(node)
     if_x, if_y = (x, y) if propagates else (y, x)
-    return b.op("Where", b.op("IsNaN", x), if_x, b.op("Where", b.op("IsNaN", y), if_y, _again(b, node, x)))
+    return b.op("Where", b.op("IsNaN", x), if_x, b.op("Where", b.op("IsNaN", y), if_y, b.again(node, x)))
 
 
 def _clip(b: Builder, node: ir.Node, propagates: bool) -> ir.Value:
     x, low, _ = inputs_of(node)
-    return b.op("Where", b.op("IsNaN", x), x if propagates else low, _again(b, node, x))
+    return b.op("Where", b.op("IsNaN", x), x if propagates else low, b.again(node, x))
 
 
 def _window(b: Builder, node: ir.Node, propagates: bool) -> ir.Value:
@@ -47,11 +43,12 @@ def _window(b: Builder, node: ir.Node, propagates: bool) -> ir.Value:
 
     def holds_any(condition: ir.Value) -> ir.Value:
         kind = "MaxPool" if node.op_type == "MaxPool" else "ReduceMax"
-        return b.cast(_again(b, node, b.cast(condition, np.uint8), kind), np.bool_)
+        largest = b.op(kind, b.cast(condition, np.uint8), *node.inputs[1:], **attributes_of(node))
+        return b.cast(largest, np.bool_)
 
     missing = b.op("IsNaN", x)
     filled = b.op("Where", missing, neutral, x)
-    result = _again(b, node, filled)
+    result = b.again(node, filled)
     if node.op_type == "MaxPool":  # onnxruntime starts from the lowest finite number
         result = b.op("Where", holds_any(b.op("Greater", filled, neutral)), result, neutral)
     if propagates:
@@ -65,7 +62,7 @@ def _argmax(b: Builder, node: ir.Node, propagates: bool) -> ir.Value:
     missing = b.op("IsNaN", x)
     largest = b.op("ReduceMax", b.op("Where", missing, -np.inf, x), [axis])
     ranks = b.cast(b.op("Equal", x, largest), np.int32)
-    return _again(b, node, b.op("Where", missing, 2, ranks) if propagates else ranks)
+    return b.again(node, b.op("Where", missing, 2, ranks) if propagates else ranks)
 
 
 _SPELLINGS: dict[str, Spelling] = {

@@ -28,7 +28,7 @@ from bridge.errors import UnsupportedError
 from bridge.hub.model import Hub, Origin, Port, Probe, Written, show
 from bridge.hub.names import Names
 from bridge.hub.refusals import refuse
-from bridge.hub.values import FLOAT32, dtype_of, mark_of, shape_of, static_shape
+from bridge.hub.values import FLOAT32, dtype_of, mark_of, outranks, shape_of, static_shape
 from bridge.options import Options
 
 __all__ = [
@@ -85,16 +85,22 @@ def _lower(hub: Hub) -> tuple[Net, list[Blob], list[Blob], dict[Blob, Port]]:
     _require_blobs([*(port.name for port in hub.outputs), *states], graph.outputs)
     b.origin = Origin("interface", "output")
     outputs = [b.blob(value, natural(static_shape(value))) for value in graph.outputs]
-    marks: dict[Blob, Port] = {}
-    for value in (value for node in graph for value in node.outputs if value in b.blobs):
-        mark, blob = mark_of(value), b.blobs[value]
-        is_first = mark is not None and (blob not in marks or mark.is_approximate > marks[blob].is_approximate)
-        if mark is not None and is_first and blob.layer.kind not in ("Input", "MemoryData"):
-            marks[blob], blob.name = mark, mark.name
+    marks = _marks_by_blob(b, graph)
     approximate = {blob for blob, port in marks.items() if port.is_approximate}
     b.net.prune(outputs)
     b.net.fuse_activations(approximate | set(outputs))
     return b.net, inputs, b.net.split(outputs), marks
+
+
+def _marks_by_blob(b: Lowering, graph: ir.Graph) -> dict[Blob, Port]:
+    """Values that differ only in shape share a blob. It takes one of their marks, and that mark's name."""
+    marks: dict[Blob, Port] = {}
+    for value in (value for node in graph for value in node.outputs if value in b.blobs):
+        mark, blob = mark_of(value), b.blobs[value]
+        is_computed = blob.layer.kind not in ("Input", "MemoryData")
+        if mark is not None and is_computed and outranks(mark, marks.get(blob)):
+            marks[blob], blob.name = mark, mark.name
+    return marks
 
 
 def _require_blobs(names: Sequence[str], values: Sequence[ir.Value]) -> None:

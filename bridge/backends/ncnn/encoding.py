@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bridge.backends.ncnn.net import Layer, Net, Param, Weights
-
-LARGEST = float(np.finfo(np.float32).max)
+from bridge.hub.values import LARGEST_FLOAT32
 
 _MAGIC = 7767517
 _FLOAT32_TAG, _TABLE_TAG, _FLOAT16_TAG = 0, 1, 0x01306B47
@@ -49,7 +48,7 @@ def _number(value: float) -> str:
     if isinstance(value, int | np.integer):
         return str(int(value))
     assert not np.isnan(value), "ncnn would silently take the default"
-    return f"{np.float32(min(max(value, -LARGEST), LARGEST)):.8e}"
+    return f"{np.float32(min(max(value, -LARGEST_FLOAT32), LARGEST_FLOAT32)):.8e}"
 
 
 def write_weights(net: Net, path: Path, *, fp16: bool) -> bool:

@@ -6,11 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.arithmetic import binary
-from bridge.backends.ncnn.encoding import LARGEST
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
 from bridge.backends.ncnn.net import Blob
 from bridge.errors import UnsupportedError
-from bridge.hub.values import scalar_of, shape_of
+from bridge.hub.values import LARGEST_FLOAT32, scalar_of, shape_of
 
 
 def _floats(b: Lowering, *values: ir.Value) -> list[ir.Value]:
@@ -54,5 +53,5 @@ def _is_special(b: Lowering, x: ir.Value, **signs: int) -> NoReturn:
 def _where(b: Lowering, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
     """With minima and maxima, since a mask that multiplies would turn an unchosen infinity into NaN."""
     condition, x, y = _floats(b, condition, x, y)
-    gate = b.op("Mul", b.op("Add", b.op("Mul", condition, 2), -1), LARGEST)
+    gate = b.op("Mul", b.op("Add", b.op("Mul", condition, 2), -1), LARGEST_FLOAT32)
     return b.op("Max", b.op("Min", x, gate), b.op("Min", y, b.op("Neg", gate)))

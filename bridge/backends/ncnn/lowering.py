@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 import numpy as np
 import onnx_ir as ir
 
-from bridge.backends.ncnn.encoding import LARGEST
 from bridge.backends.ncnn.net import MAX_RANK, Blob, Layer, Net, Params, Weights, natural, shape_params
 from bridge.errors import Blocker, UnsupportedError
 from bridge.hub.builder import Builder, Operand, new_graph
@@ -22,6 +21,7 @@ from bridge.hub.registry import Registry
 from bridge.hub.regrouping import Sizes, merged, own_axes
 from bridge.hub.values import (
     FLOAT32,
+    LARGEST_FLOAT32,
     attributes_of,
     data_of,
     dtype_of,
@@ -168,7 +168,7 @@ def finite(data: np.ndarray) -> np.ndarray:
     if np.isfinite(data).all():
         return data
     _require_numbers(data)
-    return np.clip(data, -LARGEST, LARGEST)
+    return np.clip(data, -LARGEST_FLOAT32, LARGEST_FLOAT32)
 
 
 def _require_numbers(data: np.ndarray) -> None:

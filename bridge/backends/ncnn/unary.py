@@ -6,12 +6,13 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from bridge.backends.ncnn.encoding import LARGEST
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
 from bridge.backends.ncnn.net import Blob, Params, Weights
 from bridge.errors import UnsupportedError
 from bridge.hub.values import (
     FLOAT32,
+    LARGEST_FLOAT32,
+    clip_limits,
     data_of,
     dtype_of,
     inputs_of,
@@ -81,16 +82,15 @@ def _reciprocal(b: Lowering, x: ir.Value) -> Blob:
 
 @LAYERS.register("Clip")
 def _clip(b: Lowering, x: ir.Value, low: ir.Value | None = None, high: ir.Value | None = None) -> Blob | ir.Value:
-    if any(limit is not None and data_of(limit) is None for limit in (low, high)):
+    if (limits := clip_limits(b.source)) is None:
         x = x if low is None else b.op("Max", x, low)
         return x if high is None else b.op("Min", x, high)
-    least, most = (
-        default if limit is None else finite(np.asarray(data_of(limit))).item()
-        for limit, default in ((low, -LARGEST), (high, LARGEST))
-    )
-    if most == LARGEST and least in (0, -LARGEST):
-        return x if least else b.op("Relu", x)
-    least = min(least, most)
+    least, most = finite(np.array(limits)).tolist()
+    if (least, most) == (-LARGEST_FLOAT32, LARGEST_FLOAT32):
+        return x
+    if (least, most) == (0, LARGEST_FLOAT32):
+        return b.op("Relu", x)
+    least = min(least, most)  # of crossed limits, ONNX gives the upper one
     return b.layer("Clip", [b.blob(x)], {0: least, 1: most}, activation={9: 3, 10: [least, most]})
 
 

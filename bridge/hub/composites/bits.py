@@ -41,6 +41,11 @@ def floor_divide(b: Builder, x: ir.Value, divisor: ir.Value) -> ir.Value:
     return b.op("Div", b.op("Sub", x, b.op("Mod", x, divisor)), divisor)
 
 
+def divide_to_nearest(b: Builder, x: ir.Value, divisor: ir.Value) -> ir.Value:
+    """By a positive number, with ties away from zero: half the divisor is added that way, and Div truncates."""
+    return b.op("Div", b.op("Add", x, b.op("Mul", b.op("Sign", x), b.op("Div", divisor, 2))), divisor)
+
+
 def _shift_unsigned(b: Builder, x: ir.Value, amount: ir.Value, direction: str) -> ir.Value:
     unsigned = np.dtype(f"u{dtype_of(x).itemsize}")
     return b.cast(b.op("BitShift", b.cast(x, unsigned), b.cast(amount, unsigned), direction=direction), dtype_of(x))

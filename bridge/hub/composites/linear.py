@@ -12,12 +12,12 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub.builder import Builder
-from bridge.hub.composites.bits import floor_divide, leading_zeros, power_of_two
+from bridge.hub.composites.bits import divide_to_nearest, floor_divide, leading_zeros, power_of_two
 from bridge.hub.composites.expansions import EXPANSIONS
 from bridge.hub.composites.scaling import saturate
 from bridge.hub.inference import infer
 from bridge.hub.model import Shape
-from bridge.hub.values import constant, dtype_of, new_value, rank_of, shape_of, static_shape
+from bridge.hub.values import constant, dtype_of, new_value, rank_of, shape_of, static_shape, static_sizes
 
 
 def _accumulator(x: ir.Value) -> np.dtype:
@@ -189,7 +189,7 @@ def _matmul(b: Builder, x: ir.Value, y: ir.Value, *, input_zp: int, weight_zp: i
 def _average_pool(
     b: Builder, x: ir.Value, *, input_zp: int, output_zp: int, kernel_shape: Sequence[int], **window: Any
 ) -> ir.Value:
-    channels = static_shape(new_value(dtype_of(x), shape_of(x)[1:2]))[0]
+    (channels,) = static_sizes(shape_of(x)[1:2])
     ones = constant(np.ones((channels, 1, *kernel_shape), np.uint8))
     total = b.cast(_conv(b, x, ones, input_zp=input_zp, weight_zp=0, group=channels, **window), np.int64)
     sizes = [size for size in shape_of(x)[2:] if size is not None]
@@ -203,8 +203,8 @@ def _average_pool(
     # Only an origin with an accumulator is TOSA's, and its reciprocal is off by 2^-30 of the total at most.
     if "acc_type" in b.origin.extras and math.prod(kernel_shape) * 256 ** dtype_of(x).itemsize >= 2**29:
         mean = _times_reciprocal(b, total, count)
-    else:  # Div truncates toward zero, so adding half the count away from zero rounds ties that way.
-        mean = b.op("Div", b.op("Add", total, b.op("Mul", b.op("Sign", total), b.op("Div", count, 2))), count)
+    else:
+        mean = divide_to_nearest(b, total, count)
     return saturate(b, b.offset(mean, output_zp), dtype_of(x))
 
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from bridge.hub.builder import Builder
 from bridge.hub.composites.expansions import EXPANSIONS
-from bridge.hub.values import constant, dtype_of, is_float, new_value, shape_of, static_shape
+from bridge.hub.values import constant, dtype_of, is_float, shape_of, static_sizes
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Grid:
 
 
 def image_size(x: ir.Value) -> tuple[int, ...]:
-    return static_shape(new_value(dtype_of(x), shape_of(x)[2:]))
+    return static_sizes(shape_of(x)[2:])
 
 
 def grids_of(units: Sequence[int], steps: Sequence[int], offsets: Sequence[int], sizes: Sequence[int]) -> list[Grid]:

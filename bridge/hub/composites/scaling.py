@@ -6,7 +6,7 @@ import onnx_ir as ir
 from bridge.hub.builder import Builder, Operand
 from bridge.hub.composites.bits import floor_divide, power_of_two
 from bridge.hub.composites.expansions import EXPANSIONS
-from bridge.hub.values import constant, data_of, dtype_of, shape_of
+from bridge.hub.values import constant, data_of, dtype_of, limits_of, shape_of
 
 
 def rescale(
@@ -40,8 +40,7 @@ def round_cast(b: Builder, x: ir.Value, to: np.dtype) -> ir.Value:
 
 
 def saturate(b: Builder, x: ir.Value, to: np.dtype) -> ir.Value:
-    limits = np.iinfo(to)
-    return b.cast(b.op("Clip", x, limits.min, limits.max), to)
+    return b.cast(b.op("Clip", x, *limits_of(to)), to)
 
 
 @EXPANSIONS.register("Rescale")

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -10,7 +9,17 @@ from bridge.errors import UnsupportedError
 from bridge.hub.composites.linear import int_matmul
 from bridge.hub.composites.scaling import round_cast
 from bridge.hub.multiplying import INT32
-from bridge.hub.values import constant, dtype_of, is_float, rank_of, scalar_of, shape_of, size_of, static_shape
+from bridge.hub.values import (
+    constant,
+    dtype_of,
+    is_float,
+    limits_of,
+    rank_of,
+    scalar_of,
+    shape_of,
+    size_of,
+    static_shape,
+)
 from bridge.passes.decompose.rules import RULES, Step
 
 
@@ -59,7 +68,7 @@ def _quantize(
         return b.op("Cast", b.op("Add", steps, zero), to=to, saturate=saturate)
     if to.kind == "i" and scalar_of(zero) == 0:
         return round_cast(b, steps, to)
-    low, high = (b.op("Sub", limit, zero) for limit in (ml_dtypes.iinfo(to).min, ml_dtypes.iinfo(to).max))
+    low, high = (b.op("Sub", limit, zero) for limit in limits_of(to))
     steps = b.op("Min", b.op("Max", steps, low), high) if rank_of(zero) else b.op("Clip", steps, low, high)
     return b.cast(b.op("Add", round_cast(b, steps, INT32), b.cast(zero, INT32)), to)
 

@@ -11,7 +11,7 @@ from bridge.errors import UnsupportedError
 from bridge.hub.builder import Builder, Operand
 from bridge.hub.inference import Result
 from bridge.hub.registry import Registry
-from bridge.hub.values import attributes_of, dtype_of, is_float, origin_of, static_shape
+from bridge.hub.values import dtype_of, is_float, origin_of, static_shape
 
 # A rule returns what replaces the node's results, or None if the node is simple enough as it is.
 RULES = Registry("{kind} has no decomposition")
@@ -52,12 +52,6 @@ class Step(Builder):
         assert added is not None
         self.added.append(added)
         return outputs
-
-    def again(self, operands: Sequence[Operand], shape: Sequence[int], **changes: Any) -> ir.Value:
-        """The same operator on other operands. An attribute that is changed to None is dropped."""
-        result = dtype_of(self.source.outputs[0]), tuple(shape)
-        attributes = attributes_of(self.source) | changes
-        return self.node(self.source.op_type, operands, [result], attributes, self.source.domain)[0]
 
     def part(self, x: ir.Value, axis: int, start: int, stop: int) -> ir.Value:
         return x if (start, stop) == (0, static_shape(x)[axis]) else self.op("Slice", x, [start], [stop], [axis])

@@ -15,6 +15,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
+from bridge.hub.composites.bits import divide_to_nearest
 from bridge.hub.composites.linear import flipped_kernel
 from bridge.hub.values import attributes_of, constant, dtype_of, is_float, rank_of, static_shape
 from bridge.passes.decompose.rules import RULES, Step, in_float32, unrolled
@@ -76,6 +77,12 @@ def _says(b: Step, attributes: dict[str, Any]) -> bool:
     given = attributes_of(b.source)
     found = {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}
     return len(b.source.outputs) == 1 and all(found.get(name) == value for name, value in attributes.items())
+
+
+def _restated(b: Step, operands: Sequence[ir.Value | None], shape: Sequence[int], **changes: Any) -> ir.Value:
+    """The same operator, with one result of this shape. An attribute that is changed to None is dropped."""
+    result = dtype_of(b.source.outputs[0]), tuple(shape)
+    return b.node(b.source.op_type, operands, [result], attributes_of(b.source) | changes, b.source.domain)[0]
 
 
 def _padded(b: Step, x: ir.Value, axes: Sequence[_Axis], filler: float) -> tuple[ir.Value, list[_Axis]]:
@@ -165,7 +172,7 @@ def _conv_transpose(
     window = _window([replace(axis, after=max(axis.after, 0)) for axis in axes])
     window |= {"output_padding": [max(-axis.after, 0) for axis in axes], "dilations": None, "kernel_shape": None}
     shape = (*b.result_shape[:2], *(1, *b.result_shape[2:])[-2:])
-    return _resized(b, b.again([x, weight, bias], shape, **_IMPLIED | window), b.result_shape[2:])
+    return _resized(b, _restated(b, [x, weight, bias], shape, **_IMPLIED | window), b.result_shape[2:])
 
 
 def _as_convolution(b: Step, x: ir.Value, weight: ir.Value, bias: ir.Value | None, cuts: list[_Axis]) -> ir.Value:
@@ -196,7 +203,7 @@ def _pool(b: Step, x: ir.Value, axes: list[_Axis]) -> ir.Value | None:
     if is_plain and _says(b, _pool_attributes(axes)):
         return None
     x, axes = _as_image(b, *_cropped(b, x, axes, 0))
-    pooled = b.again([x], (*b.result_shape[:2], *(axis.count for axis in axes)), **_pool_attributes(axes))
+    pooled = _restated(b, [x], (*b.result_shape[:2], *(axis.count for axis in axes)), **_pool_attributes(axes))
     return _resized(b, pooled, b.result_shape[2:])
 
 
@@ -234,8 +241,8 @@ def _average_pool(
         total = _by_taps(b, "Add", b.cast(x, np.float32), axes, 0)
         return b.cast(b.op("Div", total, constant(counts, np.float32)), dtype_of(x))
     total = _by_taps(b, "Add", b.offset(b.cast(x, np.int32), -given["input_zp"]), axes, 0)
-    nudged = b.op("Add", total, b.op("Mul", b.op("Sign", total), constant(counts // 2, np.int32)))
-    return b.cast(b.offset(b.op("Div", nudged, constant(counts, np.int32)), given["output_zp"]), dtype_of(x))
+    mean = divide_to_nearest(b, total, constant(counts, np.int32))
+    return b.cast(b.offset(mean, given["output_zp"]), dtype_of(x))
 
 
 def _real_taps(axis: _Axis) -> np.ndarray:

@@ -35,8 +35,8 @@ from bridge.passes.dequantize.carrying import (
     Carried,
     Carrier,
     is_integer,
-    limits_of,
     nearest,
+    range_of,
     too_large,
 )
 
@@ -188,7 +188,7 @@ def _float_input(b: Carrier, hub: Hub, index: int) -> None:
     old = hub.graph.inputs[index]
     hub.graph.inputs[index] = new = new_value(FLOAT32, shape_of(old), old.name)
     bits = hub.inputs[index].bits if index < len(hub.inputs) else None
-    c = nearest(new, *((-(2.0 ** (bits - 1)), 2.0 ** (bits - 1) - 1) if bits else limits_of(dtype_of(old))))
+    c = nearest(new, *((-(2.0 ** (bits - 1)), 2.0 ** (bits - 1) - 1) if bits else range_of(dtype_of(old))))
     scale, zero_point = _as_real(hub.inputs, index)
     if (scale, zero_point) != (1, 0):
         c = replace(c, scale=1 / scale, offset=float(zero_point), is_whole=False, is_quantized=True)

@@ -11,14 +11,14 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.resize import grid_resize, grids_of, image_size
-from bridge.hub.values import axes_of, data_of, dtype_of, new_value, scalar_of, shape_of, size_of
+from bridge.hub.values import axes_of, data_of, dtype_of, scalar_of, shape_of, static_sizes
 from bridge.passes.dequantize.carrying import (
     HANDLERS,
     ROUNDING,
     Carried,
     Carrier,
     computed,
-    limits_of,
+    range_of,
     too_large,
 )
 from bridge.passes.dequantize.moving import move
@@ -26,7 +26,7 @@ from bridge.passes.dequantize.moving import move
 
 def wrapped(b: Carrier, c: Carried, dtype: np.dtype) -> Carried:
     """Keeps the low bits of what is too large for `dtype`."""
-    low, high = limits_of(dtype)
+    low, high = range_of(dtype)
     if low <= c.low and c.high <= high:
         return c
     if dtype.itemsize >= 4 or not c.is_exact:
@@ -40,7 +40,7 @@ def wrapped(b: Carrier, c: Carried, dtype: np.dtype) -> Carried:
 def _summed(b: Carrier, c: Carried) -> Carried:
     """A signed sum that overflows 32 bits has no defined result."""
     dtype = dtype_of(b.result)
-    low, high = limits_of(dtype)
+    low, high = range_of(dtype)
     return (
         wrapped(b, c, dtype)
         if dtype.itemsize < 4 or dtype.kind == "u"
@@ -111,12 +111,15 @@ def _shift_left(b: Carrier, x: ir.Value, amount: ir.Value) -> Carried:
     return wrapped(b, b.of(x).times(2.0**bits), dtype_of(x))
 
 
+def _count_along(x: ir.Value, axes: Sequence[int]) -> int:
+    return math.prod(static_sizes(tuple(shape_of(x)[axis] for axis in axes)))
+
+
 @HANDLERS.register("ReduceSum")
 def _reduce_sum(b: Carrier, x: ir.Value, *listed: ir.Value | None, **attributes: int) -> Carried:
-    assert b.before is not None
-    if (axes := axes_of(b.before)) is None:
+    if (axes := axes_of(b.source)) is None:
         raise UnsupportedError("its axes must be constant")
-    c, count = b.of(x), size_of(new_value(dtype_of(x), tuple(shape_of(x)[axis] for axis in axes)))
+    c, count = b.of(x), _count_along(x, axes)
     is_mean = c.is_quantized and not b.rounds  # pooling is faster, and stays within 16-bit floats
     value, total = b.op("ReduceMean" if is_mean else "ReduceSum", c.value, *listed, **attributes), c.times(count)
     fields: dict[str, Any] = {"offset": total.offset, "error": total.error, "is_whole": not is_mean}
@@ -129,7 +132,7 @@ def _dot(value: ir.Value, x: Carried, weight: Carried, summed: Sequence[int], bi
     if (data := data_of(weight.value)) is not None:
         gain = float(np.abs(data).sum(tuple(summed), np.float64).max()) * weight.scale
     else:
-        gain = weight.span * size_of(new_value(np.float32, tuple(shape_of(weight.value)[axis] for axis in summed)))
+        gain = weight.span * _count_along(weight.value, summed)
     products, error = x.span * gain, (x.error + x.span * weight.error / (weight.span or 1)) * gain
     operands, span = ([x, weight, bias], products + bias.span) if bias else ([x, weight], products)
     result = computed(value, operands, (-span, span), scale=x.scale * weight.scale, error=error)
@@ -148,8 +151,7 @@ def _conv(
     weight_zp: int,
     **window: Any,
 ) -> Carried:
-    assert b.before is not None
-    kind, image, kernel = b.before.op_type.removeprefix("Int"), b.centred(x, input_zp), b.centred(weight, weight_zp)
+    kind, image, kernel = b.source.op_type.removeprefix("Int"), b.centred(x, input_zp), b.centred(weight, weight_zp)
     addend = None if bias is None else b.in_units(b.of(bias), image.scale * kernel.scale)
     value = b.op(kind, image.value, kernel.value, addend.value if addend else None, **window)
     summed = [int(kind == "Conv"), *range(2, len(shape_of(x)))]

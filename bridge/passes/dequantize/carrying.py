@@ -12,7 +12,7 @@ from bridge.errors import UnsupportedError
 from bridge.hub.builder import Builder
 from bridge.hub.model import Origin
 from bridge.hub.registry import Registry
-from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, mark_of, origin_of, set_mark
+from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, limits_of, mark_of, origin_of, outranks, set_mark
 
 # A handler returns a Carried for an integer result and a value for any other, or None to leave the node.
 HANDLERS = Registry("")
@@ -61,8 +61,10 @@ def is_integer(value: ir.Value) -> bool:
     return dtype_of(value).kind in "iu"
 
 
-def limits_of(dtype: np.dtype) -> tuple[float, float]:
-    return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
+def range_of(dtype: np.dtype) -> tuple[float, float]:
+    """As floats, like every bound here: rounded to one, the largest int64 would lie outside its own type."""
+    low, high = limits_of(dtype)
+    return float(low), float(high)
 
 
 def nearest(value: ir.Value, low: float, high: float) -> Carried:
@@ -102,15 +104,20 @@ class Carrier(Builder):
         self.origin, self.before = origin_of(node), node
 
     @property
-    def result(self) -> ir.Value:
+    def source(self) -> ir.Node:
+        """The node that is being visited."""
         assert self.before is not None
-        return self.before.outputs[0]
+        return self.before
+
+    @property
+    def result(self) -> ir.Value:
+        return self.source.outputs[0]
 
     def of(self, x: ir.Value) -> Carried:
         if x in self.carried:
             return self.carried[x]
         if (data := data_of(x)) is None or not data.size:
-            return nearest(self.cast(x, FLOAT32), *limits_of(dtype_of(x)))
+            return nearest(self.cast(x, FLOAT32), *range_of(dtype_of(x)))
         return nearest(constant(data, FLOAT32, x.name), float(data.min()), float(data.max()))
 
     def linear(self, c: Carried, factor: npt.ArrayLike = 1.0, addend: npt.ArrayLike = 0.0) -> ir.Value:
@@ -171,14 +178,14 @@ class Carrier(Builder):
 
     def assign(self, x: ir.Value, c: Carried) -> None:
         """Also passes on the mark of `x`, if the float form is near enough to be compared with it."""
-        mark, kept = mark_of(x), mark_of(c.value)
+        mark = mark_of(x)
         is_comparable = c.is_exact or (c.steps and not c.error)
         if mark is not None and is_comparable and c.value.producer() is not None:
             zero_point, scale = mark.zero_point + c.offset / mark.scale, mark.scale / c.scale
             mark = replace(mark, zero_point=zero_point, scale=scale)
             if c.steps and not mark.is_approximate:
                 mark = replace(mark, steps=c.steps, share=_share(mark.dtype, c.steps))
-            if kept is None or (mark.is_approximate and not kept.is_approximate):
+            if outranks(mark, mark_of(c.value)):
                 set_mark(c.value, mark)
             c = replace(c, steps=0.0)
         self.carried[x] = c

@@ -10,24 +10,16 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub import kinds
-from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, scalar_of, shape_of
+from bridge.hub.values import FLOAT32, clip_limits, constant, data_of, dtype_of, scalar_of, shape_of
 from bridge.passes.dequantize.carrying import (
     HANDLERS,
     LARGEST_WHOLE,
     Carried,
     Carrier,
     is_integer,
-    limits_of,
+    range_of,
     too_large,
 )
-
-
-def again(b: Carrier, operands: Sequence[ir.Value | None], attributes: dict[str, Any]) -> list[ir.Value]:
-    """The same operator, on floats."""
-    node = b.before
-    assert node is not None
-    results = [(FLOAT32, shape_of(value)) for value in node.outputs]
-    return b.node(node.op_type, operands, results, attributes, node.domain)
 
 
 @HANDLERS.register(
@@ -35,11 +27,10 @@ def again(b: Carrier, operands: Sequence[ir.Value | None], attributes: dict[str,
     *"DepthToSpace Expand Identity MaxPool ReduceMax ReduceMin Slice SpaceToDepth Split Tile Transpose".split(),  # noqa: SIM905
 )
 def move(b: Carrier, x: ir.Value, *rest: ir.Value | None, **attributes: Any) -> list[Carried] | None:
-    assert b.before is not None
-    if any(dtype_of(value) != dtype_of(x) for value in b.before.outputs) or not is_integer(x):
+    if any(dtype_of(value) != dtype_of(x) for value in b.source.outputs) or not is_integer(x):
         return None
     c = b.of(x)
-    return [replace(c, value=value) for value in again(b, [c.value, *rest], attributes)]
+    return [replace(c, value=value) for value in b.in_type(b.source, [c.value, *rest], FLOAT32)]
 
 
 @HANDLERS.register("Gather", "GatherElements", "GatherND")
@@ -88,7 +79,8 @@ def _pad(
     if mode != "constant" or not is_integer(x):
         return move(b, x, amounts, None, axes, mode=mode)
     parts = aligned(b, [x, filler or constant(0, dtype_of(x))])
-    return _one_of(again(b, [parts[0].value, amounts, parts[1].value, axes], {})[0], parts)
+    (padded,) = b.in_type(b.source, [parts[0].value, amounts, parts[1].value, axes], FLOAT32, mode=None)
+    return _one_of(padded, parts)
 
 
 @HANDLERS.register("Where")
@@ -99,44 +91,30 @@ def _where(b: Carrier, condition: ir.Value, *operands: ir.Value) -> Carried:
 
 @HANDLERS.register("Max", "Min")
 def _extreme(b: Carrier, *operands: ir.Value) -> Carried:
-    assert b.before is not None
-    kind = b.before.op_type
+    kind = b.source.op_type
     for x, y in (operands, operands[::-1]) if len(operands) == 2 else ():
         if (limit := scalar_of(y)) is not None and shape_of(x) == shape_of(b.result):
-            low, high = limits_of(dtype_of(x))
+            low, high = range_of(dtype_of(x))
             return b.clip(b.of(x), *((limit, high) if kind == "Max" else (low, limit)))
     parts, pick = aligned(b, operands), max if kind == "Max" else min
     result = _one_of(b.op(kind, *(c.value for c in parts)), parts)
     return replace(result, low=pick(c.low for c in parts), high=pick(c.high for c in parts))
 
 
-def clip_limits(x: ir.Value, low: ir.Value | None = None, high: ir.Value | None = None) -> list[float | None]:
-    """None stands for a limit that is not constant."""
-    limits = zip((low, high), limits_of(dtype_of(x)), strict=True)
-    return [default if limit is None else scalar_of(limit) for limit, default in limits]
-
-
-@HANDLERS.register("Clip")
-def _clip(b: Carrier, x: ir.Value, *limits: ir.Value | None) -> Carried:
-    low, high = clip_limits(x, *limits)
-    if low is None or high is None:
+@HANDLERS.register("Clip", "Relu")
+def _clip(b: Carrier, x: ir.Value, *given: ir.Value | None) -> Carried:
+    if (limits := clip_limits(b.source)) is None:
         raise UnsupportedError("the limits of integers must be constant")
-    return b.clip(b.of(x), low, high)
-
-
-@HANDLERS.register("Relu")
-def _relu(b: Carrier, x: ir.Value) -> Carried:
-    return b.clip(b.of(x), 0, limits_of(dtype_of(x))[1])
+    return b.clip(b.of(x), *limits)
 
 
 @HANDLERS.register(*kinds.COMPARISONS)
 def _compare(b: Carrier, *operands: ir.Value) -> ir.Value:
     """Large numbers that were rounded still compare rightly with small ones."""
-    assert b.before is not None
     for c, other in itertools.permutations(map(b.whole, operands)):
         if c.error and other.span + abs(c.offset) >= LARGEST_WHOLE:
             raise too_large(c)
-    return b.op(b.before.op_type, *(c.value for c in aligned(b, operands)))
+    return b.op(b.source.op_type, *(c.value for c in aligned(b, operands)))
 
 
 @HANDLERS.register("ArgMax")

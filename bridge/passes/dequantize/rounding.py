@@ -13,6 +13,7 @@ from bridge.errors import UnsupportedError
 from bridge.hub.composites.floats import lookup
 from bridge.hub.quantized import Affine, affine_of
 from bridge.hub.values import (
+    clip_limits,
     constant,
     data_of,
     dtype_of,
@@ -32,10 +33,9 @@ from bridge.passes.dequantize.carrying import (
     Carried,
     Carrier,
     is_integer,
-    limits_of,
+    range_of,
     require_near,
 )
-from bridge.passes.dequantize.moving import clip_limits
 
 _AWAY = 1 + ROUNDING  # makes Round take a tie away from zero
 _FINE = 2**18  # a wider int32 result only serves a later rounding, and its own is far below that one's step
@@ -45,13 +45,12 @@ _LAZY_SCALES = 1 / 16, 16  # outside them, unrounded values would leave the rang
 
 def _result_limits(b: Carrier) -> tuple[float, float]:
     """Of the result's type, or of a Clip that follows: one clamp then serves both."""
-    low, high = limits_of(dtype_of(b.result))
     if (clip := sole_consumer(b.result, "Clip")) is not None and clip.inputs[0] is b.result:
-        least, most = clip_limits(b.result, *clip.inputs[1:])
-        if least is not None and most is not None and least <= most:
+        limits = clip_limits(clip)
+        if limits is not None and limits[0] <= limits[1]:
             set_mark(b.result, None)
-            return least, most
-    return low, high
+            return limits
+    return range_of(dtype_of(b.result))
 
 
 def _scaled(b: Carrier, c: Carried, ratio: np.ndarray, zero_point: int = 0, extra_bits: npt.ArrayLike = 0) -> Carried:
@@ -160,7 +159,7 @@ def _average_pool(b: Carrier, x: ir.Value, *, input_zp: int, output_zp: int, **w
 
 
 def _affine(b: Carrier) -> Affine:
-    if (affine := affine_of(b.before)) is None:
+    if (affine := affine_of(b.source)) is None:
         raise UnsupportedError("its scale must be a float32 constant, for the whole tensor or along one axis")
     return affine
 
@@ -208,7 +207,7 @@ def _from_float(b: Carrier, whole: ir.Value, *, saturates: bool) -> Carried:
     dtype = dtype_of(b.result)
     if dtype.itemsize < 4 and saturates:
         return b.clip(Carried(whole, -math.inf, math.inf), *_result_limits(b))
-    return Carried(whole, *limits_of(dtype))
+    return Carried(whole, *range_of(dtype))
 
 
 @HANDLERS.register("Cast")
@@ -222,7 +221,7 @@ def _cast(b: Carrier, x: ir.Value, *, to: int, saturate: int = 1) -> Carried | i
         is_whole = producer(x, "Ceil", "Floor", "Round") is not None
         return _from_float(b, b.cast(x if is_whole else b.cast(x, np.int64), np.float32), saturates=False)
     if is_integer(b.result):
-        c, (low, high) = b.of(x), limits_of(new)
+        c, (low, high) = b.of(x), range_of(new)
         return wrapped(b, c if (low <= c.low and c.high <= high) or new.itemsize >= 4 else b.whole(x), new)
     if new.itemsize > 4 and b.of(x).span > LARGEST_WHOLE:
         return None
@@ -231,7 +230,7 @@ def _cast(b: Carrier, x: ir.Value, *, to: int, saturate: int = 1) -> Carried | i
 
 @HANDLERS.register("Table")
 def _table(b: Carrier, x: ir.Value, table: ir.Value) -> Carried:
-    entries, first = required_data(table, "table").astype(np.int64), int(limits_of(dtype_of(x))[0])
+    entries, first = required_data(table, "table").astype(np.int64), int(range_of(dtype_of(x))[0])
     if dtype_of(x).itemsize > 1:
         entries = (entries[:-1, None] * 128 + np.diff(entries)[:, None] * np.arange(128)).ravel()
     c = b.exact(x)

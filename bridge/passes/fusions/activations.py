@@ -10,6 +10,7 @@ from bridge.hub.builder import Builder
 from bridge.hub.composites.floats import silu
 from bridge.hub.editing import Rule
 from bridge.hub.values import (
+    LARGEST_FLOAT32,
     data_of,
     either_order,
     inputs_of,
@@ -29,8 +30,6 @@ from bridge.passes.fusions.matching import (
     unshifted,
     with_number,
 )
-
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def _one_clip(b: Builder, node: ir.Node) -> ir.Value | None:
@@ -69,7 +68,7 @@ def _ramp(value: ir.Value) -> tuple[ir.Value, float, float, float] | None:
     if (node := private_producer(value, "HardSigmoid")) is not None:
         return inputs_of(node)[0], node.attributes.get_float("alpha", 0.2), node.attributes.get_float("beta", 0.5), 1
     clamp = clamp_of(private_producer(value))
-    if clamp is None or clamp[1] != 0 or not 0 < clamp[2] < _LARGEST:
+    if clamp is None or clamp[1] != 0 or not 0 < clamp[2] < LARGEST_FLOAT32:
         return None
     (shifted, start), height = unshifted(clamp[0]), clamp[2]
     x, slope = unscaled(shifted)
@@ -96,7 +95,7 @@ def _one_factor(b: Builder, node: ir.Node) -> ir.Value | None:
     if (outer := with_number(node)) is None or (inner := unscaled(outer[0]))[1] == 1:
         return None
     factor = outer[1] * inner[1]
-    if not 1 / _LARGEST < abs(factor) < _LARGEST:
+    if not 1 / LARGEST_FLOAT32 < abs(factor) < LARGEST_FLOAT32:
         return None
     return inner[0] if np.float32(factor) == 1 else b.op("Mul", inner[0], factor)
 
@@ -135,7 +134,7 @@ def _larger_slope(b: Builder, node: ir.Node) -> ir.Value | None:
 
 def _rectified(value: ir.Value) -> ir.Value | None:
     clamp = clamp_of(private_producer(value))
-    return clamp[0] if clamp is not None and clamp[1] == 0 and clamp[2] >= _LARGEST else None
+    return clamp[0] if clamp is not None and clamp[1] == 0 and clamp[2] >= LARGEST_FLOAT32 else None
 
 
 def _summed_slopes(b: Builder, node: ir.Node) -> ir.Value | None:

@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from bridge.hub.builder import Builder
-from bridge.hub.values import either_order, input_at, inputs_of, private_producer, scalar_of, shape_of
+from bridge.hub.values import clip_limits, either_order, inputs_of, private_producer, scalar_of, shape_of
 
 Scaled = tuple[ir.Value, float]
 
@@ -53,12 +53,9 @@ def clamp_of(node: ir.Node | None) -> tuple[ir.Value, float, float] | None:
     """The tensor and the constant limits of a Relu, Clip, Max or Min."""
     if node is None or node.op_type not in ("Relu", "Clip", "Max", "Min"):
         return None
-    if node.op_type == "Relu":
-        return inputs_of(node)[0], 0.0, math.inf
-    if node.op_type == "Clip":
-        defaults = {1: -math.inf, 2: math.inf}
-        low, high = (scalar_of(x) if (x := input_at(node, index)) else limit for index, limit in defaults.items())
-        return (inputs_of(node)[0], low, high) if low is not None and high is not None and low <= high else None
+    if node.op_type in ("Relu", "Clip"):
+        limits = clip_limits(node)
+        return None if limits is None or limits[0] > limits[1] else (inputs_of(node)[0], *limits)
     for x, y in either_order(node):
         if (limit := scalar_of(y)) is not None and not math.isnan(limit) and shape_of(x) == shape_of(node.outputs[0]):
             return (x, limit, math.inf) if node.op_type == "Max" else (x, -math.inf, limit)

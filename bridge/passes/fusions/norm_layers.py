@@ -8,6 +8,7 @@ import onnx_ir as ir
 from bridge.hub.builder import Builder
 from bridge.hub.model import inverse
 from bridge.hub.values import (
+    LARGEST_FLOAT32,
     data_of,
     input_at,
     inputs_of,
@@ -107,7 +108,7 @@ def along(norm: Norm, axes: list[int]) -> list[np.ndarray] | None:
     for data in (norm.gain, norm.bias):
         data = _with_rank(data, rank_of(norm.x))
         own = data[tuple(slice(None if axis in axes else 1) for axis in range(data.ndim))]
-        if 0 in sizes or (own != data).any() or not (np.abs(own) < np.finfo(np.float32).max).all():
+        if 0 in sizes or (own != data).any() or not (np.abs(own) < LARGEST_FLOAT32).all():
             return None
         found.append(np.broadcast_to(own.reshape([own.shape[axis] for axis in axes]), sizes).astype(np.float32))
     return found

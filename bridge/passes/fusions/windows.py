@@ -10,6 +10,7 @@ from bridge.hub.builder import Builder
 from bridge.hub.editing import Rule
 from bridge.hub.quantized import affine_of, dequantize
 from bridge.hub.values import (
+    LARGEST_FLOAT32,
     attributes_of,
     axes_of,
     data_of,
@@ -24,10 +25,6 @@ from bridge.hub.values import (
     slices_of,
 )
 from bridge.passes.fusions.matching import is_near, with_number
-
-
-def _again(b: Builder, node: ir.Node, x: ir.Value, **changes: object) -> ir.Value:
-    return b.op(node.op_type, x, *node.inputs[1:], **attributes_of(node) | changes)
 
 
 def _own_pads(node: ir.Node) -> np.ndarray | None:
@@ -59,12 +56,12 @@ def _absorb_pad(b: Builder, node: ir.Node) -> ir.Value | None:
     if affine is not None and reader is not node:
         is_zero = node.op_type != "MaxPool" and fill == affine.zero
         return (
-            _again(b, node, dequantize(Builder.at(node, reader), inputs_of(pad)[0], affine), **changes)
+            b.again(node, dequantize(Builder.at(node, reader), inputs_of(pad)[0], affine), **changes)
             if is_zero
             else None
         )
-    is_neutral = fill <= np.finfo(np.float32).min if node.op_type == "MaxPool" else fill == 0
-    return _again(b, node, inputs_of(pad)[0], **changes) if is_neutral else None
+    is_neutral = fill <= -LARGEST_FLOAT32 if node.op_type == "MaxPool" else fill == 0
+    return b.again(node, inputs_of(pad)[0], **changes) if is_neutral else None
 
 
 def _drop_crop(b: Builder, node: ir.Node) -> ir.Value | None:
@@ -76,7 +73,7 @@ def _drop_crop(b: Builder, node: ir.Node) -> ir.Value | None:
     cut = np.array([(size or 0) - len(indices) for size, indices in zip(shape_of(x), kept, strict=True)])
     if any(indices != range(len(indices)) for indices in kept) or cut[:2].any() or (cut[2:] * own[1]).any():
         return None
-    result = _again(b, node, x)
+    result = b.again(node, x)
     return result if shape_of(result) == shape_of(node.outputs[0]) else None
 
 

@@ -6,8 +6,8 @@ import onnx_ir as ir
 from bridge.hub.composites.scaling import round_cast
 from bridge.hub.multiplying import round_away, times
 from bridge.hub.quantized import MOVES, moved_positions
-from bridge.hub.values import constant, dtype_of, input_at, inputs_of, rank_of, scalar_of, shape_of
-from bridge.passes.integer.layers import KERNELS, Codes, Layer, bounds_of, on_codes
+from bridge.hub.values import clip_limits, constant, input_at, inputs_of, rank_of, scalar_of
+from bridge.passes.integer.layers import KERNELS, Codes, Layer, on_codes
 
 
 @KERNELS.register("QuantizeLinear")
@@ -31,7 +31,7 @@ def _rescaled(b: Layer, x: Codes) -> ir.Value:
 
 @on_codes("Relu", "Clip")
 def _clip(b: Layer, x: Codes) -> ir.Value | None:
-    if (bounds := bounds_of(b.nodes[0])) is None:
+    if (bounds := clip_limits(b.nodes[0])) is None:
         return None
     return b.clamped(_rescaled(b, x), *bounds)
 
@@ -50,8 +50,7 @@ def _move(b: Layer) -> ir.Value | None:
             return None
         operands[index] = _rescaled(b, codes)
     b.steps = int(not all(codes and codes.affine.equals(b.output) for codes in map(b.plain, moved)))
-    results = [(b.output.dtype if dtype_of(y) == np.float32 else dtype_of(y), shape_of(y)) for y in node.outputs]
-    return b.node(node.op_type, operands, results, b.attributes)[inputs_of(b.end)[0].index() or 0]
+    return b.in_type(node, operands, b.output.dtype)[inputs_of(b.end)[0].index() or 0]
 
 
 def _on_one_scale(b: Layer, x: Codes, y: Codes, shift: int) -> tuple[list[ir.Value], float]:

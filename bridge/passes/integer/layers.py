@@ -14,6 +14,7 @@ from bridge.hub.quantized import Affine, affine_of
 from bridge.hub.registry import Registry
 from bridge.hub.values import (
     attributes_of,
+    clip_limits,
     data_of,
     dtype_of,
     input_at,
@@ -21,7 +22,6 @@ from bridge.hub.values import (
     is_float,
     origin_of,
     producer,
-    scalar_of,
 )
 
 # A kernel takes a Layer, and returns its result as codes, or None if it has no integer form for this one.
@@ -107,17 +107,6 @@ def on_codes(*kinds: str, operands: int = 1) -> Callable[[Callable[..., ir.Value
     return add
 
 
-def bounds_of(node: ir.Node) -> tuple[float, float] | None:
-    """Of a Relu or a constant Clip."""
-    if node.op_type == "Relu":
-        return 0.0, math.inf
-    low, high = (
-        default if (bound := input_at(node, index)) is None else scalar_of(bound)
-        for index, default in ((1, -math.inf), (2, math.inf))
-    )
-    return None if node.op_type != "Clip" or low is None or high is None else (low, high)
-
-
 def find_layer(end: ir.Node, *, wide: bool) -> Layer | None:
     """The operator that the QuantizeLinear `end` closes. One that only quantizes has no nodes."""
     if (output := affine_of(end)) is None:
@@ -125,7 +114,7 @@ def find_layer(end: ir.Node, *, wide: bool) -> Layer | None:
     if "kernel" in origin_of(end).extras:
         return Layer(end, output, _of_one_source(end), wide=wide)
     last = inputs_of(end)[0].producer()
-    bounds = None if last is None or output.per_channel or _reads_codes(last) else bounds_of(last)
+    bounds = None if last is None or output.per_channel or _reads_codes(last) else clip_limits(last)
     main = inputs_of(last)[0].producer() if last is not None and bounds else last
     if main is None or main.graph is not end.graph or not _reads_codes(main):
         return Layer(end, output, [], wide=wide)

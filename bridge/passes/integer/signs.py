@@ -9,7 +9,7 @@ from bridge.hub.builder import Builder
 from bridge.hub.editing import prune, redirect, set_inputs, walk
 from bridge.hub.multiplying import times
 from bridge.hub.quantized import MOVES, Affine, affine_of, moved_positions, quantize
-from bridge.hub.values import attributes_of, constant, data_of, dtype_of, inputs_of, mark_of, set_mark, shape_of
+from bridge.hub.values import constant, data_of, dtype_of, inputs_of, mark_of, set_mark
 
 _INT8, _UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 
@@ -26,18 +26,19 @@ def make_signed(graph: ir.Graph) -> None:
             else:
                 set_inputs(node, [_twin(b, x, twins), constant(signed.scale), constant(signed.zero_point)])
         elif node.op_type in MOVES and any(node.inputs[index] in twins for index in moved_positions(node)):
-            operands, moved = list(node.inputs), moved_positions(node)
-            if node.op_type == "Pad" and len(moved) == 1:
-                operands[2:3], moved = [constant(0, _UINT8)], [0, 2]
-            operands = [_twin(b, x, twins) if x is not None and i in moved else x for i, x in enumerate(operands)]
-            results = [(_INT8 if dtype_of(y) == _UINT8 else dtype_of(y), shape_of(y)) for y in node.outputs]
-            for old, new in zip(
-                node.outputs, b.node(node.op_type, operands, results, attributes_of(node)), strict=True
-            ):
-                _turn_back(b, old, new, twins)
+            _move_twins(b, node, twins)
         elif node.op_type in ("ArgMax", "ArgMin", "Shape") and node.inputs[0] in twins:
             node.replace_input_with(0, twins[inputs_of(node)[0]])
     prune(graph)
+
+
+def _move_twins(b: Builder, node: ir.Node, twins: dict[ir.Value, ir.Value]) -> None:
+    operands, moved = list(node.inputs), moved_positions(node)
+    if node.op_type == "Pad" and len(moved) == 1:  # its implied filler is the unsigned 0
+        operands[2:3], moved = [constant(0, _UINT8)], [0, 2]
+    operands = [_twin(b, x, twins) if x is not None and index in moved else x for index, x in enumerate(operands)]
+    for old, new in zip(node.outputs, b.in_type(node, operands, _INT8), strict=True):
+        _turn_back(b, old, new, twins)
 
 
 def _lowered(codes: np.ndarray) -> np.ndarray:

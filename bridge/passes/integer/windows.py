@@ -6,11 +6,12 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub import fixed_point
+from bridge.hub.composites.bits import divide_to_nearest
 from bridge.hub.composites.linear import int_average_pool
 from bridge.hub.composites.resize import Grid, grid_resize, grids_of, image_size
 from bridge.hub.composites.scaling import rescale, round_cast
 from bridge.hub.multiplying import by_parts
-from bridge.hub.values import axes_of, dtype_of, rank_of, shape_of
+from bridge.hub.values import axes_of, constant, dtype_of, rank_of, shape_of
 from bridge.passes.integer.layers import Codes, Layer, on_codes
 
 
@@ -69,7 +70,7 @@ def _bilinear(b: Layer, x: Codes) -> ir.Value | None:
     if not b.wide:
         b.steps = 1
         return b.stored(total, 1 / units)
-    return b.cast(b.op("Div", b.op("Add", total, b.op("Mul", b.op("Sign", total), units // 2)), units), b.output.dtype)
+    return b.cast(divide_to_nearest(b, total, constant(units, np.int64)), b.output.dtype)
 
 
 def _in_float32(b: Layer, x: Codes, grids: list[Grid]) -> ir.Value:
