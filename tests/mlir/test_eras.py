@@ -16,9 +16,9 @@ from bridge.tosa.upgrade import upgrade
 from bridge.tosa.upgrade.rewriter import Rewriter
 from bridge.tosa.validation import validate
 from tests.frontends.tosa.both import converted
-from tests.mlir.test_printing import network, to_mlir
 from tests.mlir.texts import const, function, graph, saved
 from tests.tosa import arm, graphs
+from tests.tosa.files import network, to_mlir
 
 
 @pytest.mark.parametrize("form", [[], ["--mlir-print-op-generic"], ["--mlir-print-debuginfo"]], ids=str)

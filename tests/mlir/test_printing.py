@@ -1,39 +1,23 @@
-import io
 import re
 
 import numpy as np
 import pytest
 
-from bridge.mlir.printing import write_mlir
+from bridge.checking.runtimes.mlir import target_of
 from bridge.tosa import reading
 from bridge.tosa.graph import DType
-from bridge.tosa.requirements import requirements
 from tests.tosa import arm, graphs
+from tests.tosa.files import network, to_mlir
 from tests.tosa.graphs import Sketch, const
-
-
-def to_mlir(graph):
-    file = io.BytesIO()
-    write_mlir(graph, file)
-    return file.getvalue()
 
 
 def serialized(graph, cwd):
     """Arm's flatbuffer for our text, which must pass the strict validator with no more than `requirements` names."""
-    needs = requirements(graph)
-    target = "specification_version=1.0 level=8k profiles=" + ",".join(needs.profiles).lower().replace("-", "_")
-    if needs.extensions:
-        target += " extensions=" + ",".join(needs.extensions).lower().replace("ext-", "")
     (cwd / "m.mlir").write_bytes(to_mlir(graph))
-    arm.tool(
-        "tosa-opt", "m.mlir", f"--tosa-attach-target={target}", "--tosa-validate=strict-op-spec-alignment", cwd=cwd
-    )
+    checks = f"--tosa-attach-target={target_of(graph)}", "--tosa-validate=strict-op-spec-alignment"
+    arm.tool("tosa-opt", "m.mlir", *checks, cwd=cwd)
     arm.tool("tosa-translate", "--serialize", "--retain-graph-input-output-names", "m.mlir", "-o", "m.tosa", cwd=cwd)
     return (cwd / "m.tosa").read_bytes()
-
-
-def network(dtype):
-    return lambda: reading.read((arm.MODELS / f"digits_{dtype}.tosa").read_bytes())
 
 
 @pytest.mark.parametrize("build", [*graphs.RUNNABLE, network("float32"), network("int8")])

@@ -11,8 +11,6 @@ import pytest
 from bridge.tosa import reading
 from tests.tosa.files import to_flatbuffer
 
-MODELS = Path(__file__).parents[2] / "models"
-
 
 def folder():
     package = importlib.util.find_spec("tosa_tools") or pytest.skip("needs the tosa extra")

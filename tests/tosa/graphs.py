@@ -8,6 +8,7 @@ from bridge.tosa.shapes import infer_shapes
 NAN = {"nan_mode": "PROPAGATE"}
 WINDOW = {"kernel": (2, 3), "stride": (2, 1), "pad": (0, 0, 1, 1)}
 SLIDING = {"pad": (1, 0, 0, 1), "stride": (1, 2), "dilation": (2, 1), "local_bound": False}
+UNPADDED = {"pad": (0,) * 4, "stride": (1, 1), "dilation": (1, 1), "local_bound": False}
 RESCALING = {
     "scale32": True,
     "rounding_mode": "SINGLE_ROUND",
@@ -60,6 +61,14 @@ class Sketch:
 
     def op(self, kind, *inputs, to=None, **attributes):
         return self.many(kind, inputs, [to or inputs[0].dtype], **attributes)[0]
+
+    def read(self, variable, dtype, *sizes):
+        value = Tensor(f"t{len(self.operators)}", DType(dtype), sizes)
+        self.operators.append(Operator("VARIABLE_READ", [], [value], {"name": variable}))
+        return value
+
+    def write(self, variable, value):
+        self.many("VARIABLE_WRITE", [value], [], name=variable)
 
     def block(self, *outputs, name="main"):
         return Block(name, self.inputs, list(outputs), self.operators)
@@ -161,11 +170,10 @@ def rare_types():
         low, high = const([0.7, 1.3], dtype).data
         s.op("CAST", s.op("CLAMP", s.op("CAST", x, to=dtype), min_val=low, max_val=high, **NAN), to="fp32")
     outputs = [op.outputs[0] for op in s.operators if op.outputs[0].dtype is DType.FP32]
-    geometry = {"pad": (0,) * 4, "stride": (1, 1), "dilation": (1, 1), "local_bound": False}
     for source, narrow, wide, bias in (("int8", "int4", "int32", -9), ("int16", "int8", "int48", -(2**40) - 1)):
         operands = const([[[[1, -7, 7]]]], narrow), const([bias], wide), const([0], source), const([0], narrow)
         image = s.input(source, 1, 2, 2, 3)
-        outputs.append(s.op("CONV2D", image, *operands, to=wide, acc_type=DType(wide), **geometry))
+        outputs.append(s.op("CONV2D", image, *operands, to=wide, acc_type=DType(wide), **UNPADDED))
     return s.graph(*outputs)
 
 
@@ -192,11 +200,9 @@ def control_flow():
 def variables():
     """Gives the state before and after its input is added to it."""
     s = Sketch()
-    x, before, after = s.input("fp32", 2), Tensor("before", DType.FP32, (2,)), Tensor("after", DType.FP32, (2,))
-    s.operators.append(Operator("VARIABLE_READ", [], [before], {"name": "state"}))
-    s.many("VARIABLE_WRITE", [s.op("ADD", x, before)], [], name="state")
-    s.operators.append(Operator("VARIABLE_READ", [], [after], {"name": "state"}))
-    return Graph(s.block(before, after), {"state": const([1, -2], name="state")})
+    x, before = s.input("fp32", 2), s.read("state", "fp32", 2)
+    s.write("state", s.op("ADD", x, before))
+    return Graph(s.block(before, s.read("state", "fp32", 2)), {"state": const([1, -2], name="state")})
 
 
 def custom():

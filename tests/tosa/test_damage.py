@@ -10,27 +10,8 @@ from bridge.tosa import reading, writing
 from tests.tosa import graphs, old_files
 from tests.tosa.files import to_flatbuffer
 
-ODD_VALUES = [
-    None,
-    True,
-    -1,
-    0,
-    1,
-    3,
-    2**31 - 1,
-    2**70,
-    0.5,
-    "",
-    "x0",
-    "main",
-    "SHAPE",
-    "INT4",
-    "ADD",
-    [],
-    [0],
-    [-1],
-    {},
-]
+ODD_NUMBERS = [-1, 0, 1, 3, 2**31 - 1, 2**70, 0.5]
+ODD_VALUES = [None, True, *ODD_NUMBERS, "", "x0", "main", "SHAPE", "INT4", "ADD", [], [0], [-1], {}]
 
 
 def is_refused(data):

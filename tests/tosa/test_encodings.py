@@ -8,6 +8,7 @@ from bridge import InvalidModelError, UnsupportedError
 from bridge.tosa import packing, reading, writing
 from bridge.tosa.graph import DType
 from bridge.tosa.operators import OPERATORS
+from tests.harness import MODELS
 from tests.tosa import arm, graphs
 from tests.tosa.files import to_flatbuffer
 from tests.tosa.graphs import EXAMPLES, RUNNABLE, Sketch, meaning
@@ -23,7 +24,7 @@ def read_tree(tree):
 
 
 def test_the_examples_use_every_operator():
-    used = {op.kind for build in EXAMPLES for block in build().main.walk() for op in block.operators}
+    used = {op.kind for build in EXAMPLES for op in build().main.all_operators()}
     assert used == OPERATORS.keys()
 
 
@@ -63,8 +64,8 @@ def test_loops_branches_and_variables_mean_the_same_to_the_reference_model(tmp_p
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_a_real_network_computes_the_same_once_printed_again(dtype, tmp_path):
-    data = (arm.MODELS / f"digits_{dtype}.tosa").read_bytes()
-    samples = np.load(arm.MODELS / "digits_samples.npz")
+    data = (MODELS / f"digits_{dtype}.tosa").read_bytes()
+    samples = np.load(MODELS / "digits_samples.npz")
     outputs = arm.run(reading.read(data), [samples[dtype][3]], tmp_path)
     arm.assert_same(outputs, arm.run_file(data, [samples[dtype][3]], tmp_path))
     assert outputs[0].argmax() == samples["labels"][3]

@@ -6,6 +6,7 @@ import pytest
 from bridge.errors import InvalidModelError, UnsupportedError, UsageError
 from bridge.tosa.fixing import fix_shapes
 from bridge.tosa.graph import DType, Tensor
+from bridge.tosa.levels import beyond_8k
 from bridge.tosa.requirements import requirements
 from bridge.tosa.validation import validate
 from tests.tosa import arm, graphs
@@ -13,7 +14,7 @@ from tests.tosa.graphs import Sketch, const, shape, weights
 
 
 def first(graph, kind):
-    return next(op for block in graph.main.walk() for op in block.operators if op.kind == kind)
+    return next(op for op in graph.main.all_operators() if op.kind == kind)
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,14 @@ def test_requirements(build, profiles, extensions):
     needs = requirements(build())
     assert needs.profiles == tuple(f"PRO-{name}" for name in profiles.split())
     assert needs.extensions == tuple(f"EXT-{name}" for name in extensions.split())
+
+
+@pytest.mark.parametrize(("dilation", "excess"), [(4096, None), (4097, "a kernel of 8194, over 8192")])
+def test_level_8k_counts_a_kernel_times_its_dilation(dilation, excess):
+    s, zero = Sketch(), const([0])
+    geometry = graphs.UNPADDED | {"dilation": (1, dilation), "acc_type": DType.FP32}
+    s.op("CONV2D", s.input("fp32", 1, 1, 5000, 1), weights("fp32", 1, 1, 2, 1), zero, zero, zero, **geometry)
+    assert beyond_8k(s.graph()) == (excess and f"CONV2D 't0_0' has {excess}")
 
 
 def dynamic():

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bridge.backends.tosa import control, elementwise, indexing, layers, loops, movement, reductions, scaling
+from bridge.backends.tosa import casts, control, elementwise, indexing, layers, loops, movement, reductions, scaling
 from bridge.backends.tosa.legalizing import legalize
 from bridge.backends.tosa.lowering import LOWERINGS
 from bridge.hub.model import Hub, Probe, Written
@@ -14,6 +14,7 @@ from bridge.tosa.writing import to_json, write_flatbuffer
 
 __all__ = [
     "LOWERINGS",
+    "casts",
     "control",
     "describe",
     "elementwise",
@@ -39,7 +40,7 @@ def write(hub: Hub, path: Path, options: Options) -> Written:
 
 
 def describe(hub: Hub, graph: Graph, path: Path, probes: list[Probe]) -> Written:
-    operators = [op for block in graph.main.walk() for op in block.operators]
+    operators = list(graph.main.all_operators())
     if any(op.kind == "CUSTOM" for op in operators):
         hub.note("its CUSTOM operators are kept as they are; no runtime here knows them, so the model could not be run")
     if excess := beyond_8k(graph):

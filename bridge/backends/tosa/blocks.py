@@ -34,7 +34,7 @@ def is_zero(tensor: Tensor) -> bool:
 class BlockBuilder:
     def __init__(self) -> None:
         self.operators: list[Operator] = []
-        self.nan_mode = "PROPAGATE"
+        self.nan_mode = "PROPAGATE"  # for each new operator that has one
         self._producers: dict[Tensor, Operator] = {}
         self._made: dict[Hashable, Tensor] = {}
 
@@ -57,6 +57,7 @@ class BlockBuilder:
         return tensor if op is None else op.inputs[0]
 
     def once(self, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
+        """What `make` gives, or gave for the same key before."""
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
@@ -80,6 +81,7 @@ class BlockBuilder:
         return op.outputs
 
     def many(self, kind: str, inputs: Sequence[Tensor], dtypes: Sequence[DType], **attributes: Any) -> list[Tensor]:
+        """An operator with a result for each of `dtypes`."""
         if "nan_mode" in OPERATORS[kind].attributes:
             attributes["nan_mode"] = self.nan_mode
         op = Operator(kind, list(inputs), [], attributes)
@@ -102,7 +104,8 @@ class BlockBuilder:
     def binary(self, kind: str, x: Operand, y: Operand, **attributes: Any) -> Tensor:
         return self.op(kind, *self.aligned(x, y), to=DType.BOOL if kind in _COMPARISONS else None, **attributes)
 
-    def fold(self, kind: str, operands: Sequence[Tensor]) -> Tensor:
+    def combine(self, kind: str, operands: Sequence[Tensor]) -> Tensor:
+        """Any number of operands, by an operator that takes two."""
         return functools.reduce(functools.partial(self.binary, kind), operands)
 
     def offset(self, x: Tensor, amount: float) -> Tensor:
@@ -128,18 +131,32 @@ class BlockBuilder:
             return source
         if x.data is not None and (to.is_float or not x.dtype.is_float):
             return self.once((x, to), functools.partial(self.const, x.data, to, x.name))
-        if (x.dtype, to) not in OPERATORS["CAST"].modes and DType.INT48 not in (x.dtype, to):
+        if (x.dtype, to) not in OPERATORS["CAST"].modes and DType.INT48 not in (x.dtype, to):  # go by a third type
             if to is DType.BOOL and x.dtype.is_float:
                 return self.op("LOGICAL_NOT", self.binary("EQUAL", self.cast(x, DType.FP32), 0))
             if DType.INT4 not in (x.dtype, to):
                 x = self.cast(x, DType.INT8 if x.dtype is DType.BOOL else DType.FP32)
         return self.once((x, to), lambda: self.op("CAST", x, to=to))
 
+    def storable(self, x: Tensor) -> Tensor:
+        """GATHER and SCATTER take no bools."""
+        return self.cast(x, DType.INT8) if x.dtype is DType.BOOL else x
+
+    def without_fp8(self, x: Tensor) -> Tensor:
+        """No elementwise operator or reduction takes 8-bit floats."""
+        return self.cast(x, DType.FP32) if x.dtype in FP8 else x
+
+    def widened(self, x: Tensor) -> Tensor:
+        """In a type that TOSA adds and compares in."""
+        return self.cast(x, DType.INT32) if x.dtype in (*NARROW, DType.BOOL) else self.without_fp8(x)
+
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         if -1 in shape:
             shape = [math.prod(dims(x)) // -math.prod(shape) if size == -1 else size for size in shape]
         sizes = tuple(shape)
-        if x.shape == sizes or (x := self.before(x, "RESHAPE")).shape == sizes:
+        if x.shape != sizes:
+            x = self.before(x, "RESHAPE")
+        if x.shape == sizes:
             return x
 
         def make() -> Tensor:
@@ -165,13 +182,14 @@ class BlockBuilder:
     def _in_steps(self, x: Tensor, perm: Sequence[int]) -> Tensor:
         """A transposition of too many axes. Each step puts a few more in their places, and merges all the others."""
         sizes = dims(x)
-        order, wanted = ([axis for axis in axes if sizes[axis] > 1] for axes in (range(len(perm)), perm))
+        order = [axis for axis, size in enumerate(sizes) if size > 1]
+        wanted = [axis for axis in perm if sizes[axis] > 1]
         while order != wanted:
-            steps = (wanted[:n] + [axis for axis in order if axis not in wanted[:n]] for n in range(len(order), 0, -1))
-            goal = next(step for step in steps if len(_runs(order, step)) <= HIGHEST_RANK)
+            goal = _next_order(order, wanted)
             runs = _runs(order, goal)
             x = self.reshape(x, [math.prod(sizes[axis] for axis in run) for run in runs])
-            x, order = self.transpose(x, sorted(range(len(runs)), key=lambda index: goal.index(runs[index][0]))), goal
+            x = self.transpose(x, sorted(range(len(runs)), key=lambda index: goal.index(runs[index][0])))
+            order = goal
         return self.reshape(x, [sizes[axis] for axis in perm])
 
     def slice(self, x: Tensor, starts: Sequence[int], sizes: Sequence[int]) -> Tensor:
@@ -206,6 +224,13 @@ class BlockBuilder:
         return self.tile(x, [new // old for old, new in zip(dims(x), shape, strict=True)])
 
 
+def _next_order(order: list[int], wanted: list[int]) -> list[int]:
+    """The order that starts with as much of `wanted` as one TRANSPOSE of merged axes can reach."""
+    heads = (wanted[:count] for count in range(len(order), 0, -1))
+    goals = (head + [axis for axis in order if axis not in head] for head in heads)
+    return next(goal for goal in goals if len(_runs(order, goal)) <= HIGHEST_RANK)
+
+
 def _runs(old: Sequence[int], new: Sequence[int]) -> list[list[int]]:
     """`old`, cut wherever two neighbours are no longer so in `new`."""
     groups = itertools.groupby(old, key=lambda axis: new.index(axis) - old.index(axis))
@@ -213,4 +238,5 @@ def _runs(old: Sequence[int], new: Sequence[int]) -> list[list[int]]:
 
 
 def _holds(wide: DType, narrow: DType) -> bool:
+    """Whether a cast to `wide` and back changes nothing."""
     return wide.is_float == narrow.is_float and wide.numpy.itemsize > narrow.numpy.itemsize

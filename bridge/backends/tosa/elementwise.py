@@ -1,16 +1,16 @@
-"""Elementwise operators, comparisons and casts. TOSA computes on int32 and floats, so narrower integers are widened."""
+"""Elementwise operators and comparisons. TOSA computes on int32 and floats, so narrower integers are widened."""
 
 import functools
 
 import numpy as np
 import onnx_ir as ir
 
-from bridge.backends.tosa.blocks import FP8, NARROW
+from bridge.backends.tosa.blocks import NARROW
 from bridge.backends.tosa.layers import with_bias
-from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier
+from bridge.backends.tosa.lowering import LOWERINGS, Lowering
 from bridge.backends.tosa.ranges import limits
 from bridge.errors import UnsupportedError
-from bridge.hub.values import dtype_of, input_at, inputs_of, is_float, producer, scalar_of, shape_of
+from bridge.hub.values import dtype_of, producer, scalar_of
 from bridge.tosa.graph import DType, Tensor
 
 _ON_BITS = {
@@ -34,7 +34,7 @@ _ON_NUMBERS = {
 
 
 def _direct(kind: str, e: Lowering, operands: list[Tensor]) -> Tensor:
-    return e.op(kind, *operands) if len(operands) == 1 else e.fold(kind, operands)
+    return e.op(kind, *operands) if len(operands) == 1 else e.combine(kind, operands)
 
 
 def _on_bits(kind: str, e: Lowering, *operands: ir.Value) -> Tensor:
@@ -56,7 +56,7 @@ def _less(e: Lowering, x: ir.Value, y: ir.Value) -> Tensor:
 
 @LOWERINGS.register("Max", "Min")
 def _extreme(e: Lowering, *operands: ir.Value) -> Tensor:
-    return e.fold(f"{e.node.op_type.upper()}IMUM", [e.number(value) for value in operands])
+    return e.combine("MAXIMUM" if e.node.op_type == "Max" else "MINIMUM", [e.number(value) for value in operands])
 
 
 @LOWERINGS.register("Add")
@@ -72,9 +72,10 @@ def _sub(e: Lowering, x: ir.Value, y: ir.Value) -> Tensor:
 @LOWERINGS.register("Mul")
 def _mul(e: Lowering, x: ir.Value, y: ir.Value) -> Tensor:
     first, second = e.take(x), e.take(y)
-    for dtype in NARROW if first.dtype is DType.INT32 else ():
-        if (narrow := e.narrowed(first, dtype)) and (other := e.narrowed(second, dtype)):
-            return e.mul(narrow, other)
+    if first.dtype is DType.INT32:  # MUL widens by itself, so casts before it can go
+        for dtype in NARROW:
+            if (narrow := e.narrowed(first, dtype)) and (other := e.narrowed(second, dtype)):
+                return e.mul(narrow, other)
     return e.mul(first, second)
 
 
@@ -96,7 +97,7 @@ def _sqrt(e: Lowering, x: ir.Value) -> Tensor:
 @LOWERINGS.register("Reciprocal")
 def _reciprocal(e: Lowering, x: ir.Value) -> Tensor:
     tensor = e.number(x)
-    if producer(x, "Sqrt") and e.producer(tensor, "RECIPROCAL"):
+    if producer(x, "Sqrt") and e.producer(tensor, "RECIPROCAL"):  # the two together are RSQRT
         return e.before(tensor, "RECIPROCAL")
     return e.op("RECIPROCAL", tensor)
 
@@ -109,7 +110,7 @@ def _count_leading_zeros(e: Lowering, x: ir.Value) -> Tensor:
 @LOWERINGS.register("Where")
 def _where(e: Lowering, condition: ir.Value, x: ir.Value, y: ir.Value) -> Tensor:
     e.follow(x, y)
-    first, second = (e.widened(each) if each.dtype in FP8 else each for each in (e.take(x), e.take(y)))
+    first, second = map(e.without_fp8, (e.take(x), e.take(y)))
     return e.select(e.take(condition), first, second)
 
 
@@ -122,7 +123,9 @@ def _shift(e: Lowering, kind: str, x: ir.Value, amount: ir.Value, **attributes: 
     return e.binary(kind, bits, e.cast(e.take(amount), bits.dtype), **attributes)
 
 
-LOWERINGS["ShiftLeft"] = lambda e, x, amount: _shift(e, "LOGICAL_LEFT_SHIFT", x, amount)
+@LOWERINGS.register("ShiftLeft")
+def _shift_left(e: Lowering, x: ir.Value, amount: ir.Value) -> Tensor:
+    return _shift(e, "LOGICAL_LEFT_SHIFT", x, amount)
 
 
 @LOWERINGS.register("ShiftRight")
@@ -156,8 +159,7 @@ def _clip(e: Lowering, x: ir.Value, low: ir.Value | None = None, high: ir.Value 
 
 def _clamp(e: Lowering, x: ir.Value, low: float | None, high: float | None) -> Tensor:
     e.shifting = True
-    tensor, shift = e.whole(x), e.shift_of(dtype_of(x))
-    tensor = e.widened(tensor) if tensor.dtype in FP8 else tensor
+    tensor, shift = e.without_fp8(e.whole(x)), e.shift_of(dtype_of(x))
     least, most = (-np.inf, np.inf) if tensor.dtype.is_float else limits(tensor.dtype.numpy)
     high = most if high is None else min(high - shift, most)
     low = min(least if low is None else max(low - shift, least), high)
@@ -166,56 +168,3 @@ def _clamp(e: Lowering, x: ir.Value, low: float | None, high: float | None) -> T
         return e.op("CLAMP", tensor, min_val=bounds[0], max_val=bounds[1])
     tensor = tensor if low == least else e.binary("MAXIMUM", tensor, low)
     return tensor if high == most else e.binary("MINIMUM", tensor, high)
-
-
-@LOWERINGS.register("Cast")
-def _cast(e: Lowering, x: ir.Value, *, to: int, saturate: int = 1) -> Tensor:
-    source, target = dtype_of(x), e.result_type
-    if is_float(source) and target.kind in "iu":
-        return _truncate(e, e.number(x))
-    if is_float(source) or source == np.bool_:
-        tensor = e.take(x)
-    elif target.kind in "iu" and target.itemsize <= source.itemsize:
-        return _negated(e, x) or e.take(x)
-    elif source.kind == "u" and target.kind in "iu" and source.itemsize >= 4:
-        return e.take(x)
-    else:
-        tensor = e.number(x) if source.kind == "u" else e.whole(x)
-    if saturate and carrier(target) in FP8:
-        largest = np.float32(ir.DataType(to).max)
-        return e.op("CLAMP", e.cast(tensor, DType.FP32), min_val=-largest, max_val=largest)
-    return tensor
-
-
-def _truncate(e: Lowering, x: Tensor) -> Tensor:
-    """TOSA's CAST rounds to nearest."""
-    if e.result_type == np.uint32:
-        raise UnsupportedError("TOSA cannot cast floats to uint32; cast them to int32")
-    if not e.producer(x, "CEIL", "FLOOR"):
-        x = e.select(e.binary("GREATER", 0, x), e.op("CEIL", x), e.op("FLOOR", x))
-    return e.cast(x, DType.INT32)
-
-
-def _negated(e: Lowering, x: ir.Value) -> Tensor | None:
-    """NEGATE of 8 or 16 bits is `zero points - x` in int32, clipped and cast back."""
-    clip = producer(x, "Clip")
-    if clip is None or e.result_type not in (np.int8, np.int16) or (sub := producer(clip.inputs[0], "Sub")) is None:
-        return None
-    total, wide = inputs_of(sub)
-    bounds = scalar_of(input_at(clip, 1)), scalar_of(input_at(clip, 2))
-    if bounds != limits(e.result_type) or wide not in e.tensors or shape_of(wide) != e.result_shape:
-        return None
-    zeros, source = scalar_of(total), e.narrowed(e.take(wide), carrier(e.result_type))
-    if zeros is None or source is None or not (-256 <= zeros <= 254 if source.dtype is DType.INT8 else zeros == 0):
-        return None
-    return e.negate(source, int(zeros) // 2, int(zeros) - int(zeros) // 2)
-
-
-@LOWERINGS.register("RoundCast")
-def _round_cast(e: Lowering, x: ir.Value, *, to: int) -> Tensor:
-    if e.result_type.kind == "i":
-        return e.take(x)
-    if e.result_type.itemsize > 2:
-        raise UnsupportedError(f"TOSA cannot round floats to {e.result_type.name}; round them to int32")
-    low, high = np.array(limits(e.result_type), np.float32)
-    return e.cast(e.op("CLAMP", e.cast(e.take(x), DType.FP32), min_val=low, max_val=high), DType.INT32)

@@ -13,6 +13,7 @@ from bridge.backends.tosa.ranges import limits
 from bridge.backends.tosa.reductions import reduce_axis
 from bridge.errors import UnsupportedError
 from bridge.hub.values import dtype_of
+from bridge.limits import grow
 from bridge.tosa.graph import DType, Tensor
 
 _LARGEST_MASK = 2**26  # elements
@@ -28,10 +29,14 @@ def _indices(e: Lowering, indices: ir.Value, lengths: int | Sequence[int]) -> Te
     return e.select(e.binary("GREATER", 0, tensor), e.binary("ADD", tensor, e.const(lengths, DType.INT32)), tensor)
 
 
+def _strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
 def _flat(e: Lowering, indices: ir.Value, lengths: Sequence[int]) -> Tensor:
     """One index for each tuple of them, which lie along the last axis."""
     tensor = _indices(e, indices, lengths)
-    strides = [math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
+    strides = _strides(lengths)
     if tensor.data is not None:
         return e.const(tensor.data @ strides, DType.INT32)
     if len(lengths) == 1:
@@ -42,18 +47,16 @@ def _flat(e: Lowering, indices: ir.Value, lengths: Sequence[int]) -> Tensor:
 def _flat_elements(e: Lowering, indices: ir.Value, shape: Sequence[int], axis: int) -> Tensor:
     """Along the other axes, an element's index is its own place."""
     tensor = _indices(e, indices, shape[axis])
-    strides = [math.prod(shape[each + 1 :]) for each in range(len(shape))]
-    places = np.indices(dims(tensor), sparse=True)
-    rest = sum(place * stride for each, (place, stride) in enumerate(zip(places, strides, strict=True)) if each != axis)
+    strides = _strides(shape)
+    others = [1 if each == axis else size for each, size in enumerate(dims(tensor))]
+    grow(math.prod(others) * DType.INT32.numpy.itemsize)
+    places = np.indices(others, np.int32, sparse=True)
+    rest = sum(place * stride for place, stride in zip(places, strides, strict=True))
     return e.reshape(e.binary("ADD", e.mul(tensor, strides[axis]), e.const(rest, DType.INT32)), [1, -1])
 
 
-def storable(e: Lowering, x: Tensor) -> Tensor:
-    return e.cast(x, DType.INT8) if x.dtype is DType.BOOL else x
-
-
 def _rows(e: Lowering, values: Tensor, indices: Tensor) -> Tensor:
-    return e.shaped(e.op("GATHER", storable(e, values), indices))
+    return e.shaped(e.op("GATHER", e.storable(values), indices))
 
 
 @LOWERINGS.register("Gather")
@@ -71,13 +74,14 @@ def _gather(e: Lowering, x: ir.Value, indices: ir.Value, *, axis: int = 0) -> Te
 def _as_range(numbers: list[int]) -> range | None:
     step = numbers[1] - numbers[0] if numbers[1:] else 1
     run = range(numbers[0], numbers[-1] + step, step) if step else range(0)
-    return run if list(run) == numbers else None
+    return run if len(run) == len(numbers) and list(run) == numbers else None
 
 
 @LOWERINGS.register("GatherND")
 def _gather_nd(e: Lowering, x: ir.Value, indices: ir.Value, *, batch_dims: int = 0) -> Tensor:
     values = moved(e, x)
-    batch, lengths = math.prod(dims(values)[:batch_dims]), dims(values)[batch_dims:][: dims(e.take(indices))[-1]]
+    depth = dims(e.take(indices))[-1]
+    batch, lengths = math.prod(dims(values)[:batch_dims]), dims(values)[batch_dims : batch_dims + depth]
     places = e.reshape(_flat(e, indices, lengths), [batch, -1])
     return _rows(e, e.reshape(values, [batch, math.prod(lengths), -1]), places)
 
@@ -91,7 +95,7 @@ def _gather_elements(e: Lowering, x: ir.Value, indices: ir.Value, *, axis: int =
 @LOWERINGS.register("ScatterRows")
 def _scatter_rows(e: Lowering, x: ir.Value, indices: ir.Value, rows: ir.Value) -> Tensor:
     e.follow(x, rows)
-    return e.op("SCATTER", storable(e, e.take(x)), e.take(indices), storable(e, e.take(rows)))
+    return e.op("SCATTER", e.storable(e.take(x)), e.take(indices), e.storable(e.take(rows)))
 
 
 @LOWERINGS.register("ScatterND")
@@ -113,7 +117,8 @@ def _scatter(e: Lowering, x: ir.Value, places: Tensor, updates: ir.Value, count:
     given = dims(places)[1]
     if reduction == "none":
         e.follow(x, updates)
-        values, rows = (storable(e, e.reshape(e.take(v), [1, n, -1])) for v, n in ((x, count), (updates, given)))
+        values = e.storable(e.reshape(e.take(x), [1, count, -1]))
+        rows = e.storable(e.reshape(e.take(updates), [1, given, -1]))
         return e.shaped(e.op("SCATTER", values, places, rows))
     values, rows = e.reshape(e.number(x), [count, 1, -1]), e.reshape(e.number(updates), [1, given, -1])
     if count * math.prod(dims(rows)) > _LARGEST_MASK:

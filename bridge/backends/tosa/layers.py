@@ -5,7 +5,7 @@ The kinds that end in `Last` have their channels last and TOSA's layout of weigh
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +14,7 @@ from bridge.backends.tosa.blocks import FP8, dims, is_zero
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier
 from bridge.hub.composites.resize import grids_of
 from bridge.hub.values import data_of, dtype_of, rank_of, sole_consumer
+from bridge.limits import grow
 from bridge.tosa.graph import DType, Tensor
 
 Ints = Sequence[int]
@@ -34,10 +35,19 @@ def _accumulator(e: Lowering, x: Tensor) -> DType:
     return _WIDER.get(x.dtype, DType.FP32)
 
 
-def _operands(e: Lowering, x: ir.Value, y: ir.Value, input_zp: int, weight_zp: int) -> tuple[Tensor, Tensor, int, int]:
+class _Factors(NamedTuple):
+    """What a convolution or a matrix product multiplies."""
+
+    x: Tensor
+    weight: Tensor
+    input_zp: int
+    weight_zp: int
+
+
+def _factors(e: Lowering, x: ir.Value, y: ir.Value, input_zp: int, weight_zp: int) -> _Factors:
     e.shifting = True
     first, second = e.as_in_source(e.take(x), e.take(y))
-    return first, second, input_zp - e.shift_of(dtype_of(x)), weight_zp - e.shift_of(dtype_of(y))
+    return _Factors(first, second, input_zp - e.shift_of(dtype_of(x)), weight_zp - e.shift_of(dtype_of(y)))
 
 
 def _as_bias(e: Lowering, bias: ir.Value, dtype: DType) -> Tensor:
@@ -45,14 +55,17 @@ def _as_bias(e: Lowering, bias: ir.Value, dtype: DType) -> Tensor:
     return e.take(bias) if data is None else e.const(data, dtype, bias.name or "")
 
 
-def _convolve(
-    e: Lowering, kind: str, operands: tuple[Tensor, Tensor, int, int], bias: ir.Value | None, **window: Ints
-) -> Tensor:
-    x, weight, input_zp, weight_zp = operands
+def _zeros(e: Lowering, count: int, dtype: DType) -> Tensor:
+    grow(count * dtype.numpy.itemsize)
+    return e.const(np.zeros(count, dtype.numpy), dtype)
+
+
+def _convolve(e: Lowering, kind: str, factors: _Factors, bias: ir.Value | None, **window: Ints) -> Tensor:
+    x, weight, input_zp, weight_zp = factors
     dtype = _WIDER.get(x.dtype, x.dtype)
     channels = math.prod(dims(weight)[2:]) if kind == "DEPTHWISE_CONV2D" else dims(weight)[0]
-    start = e.const(np.zeros(channels), dtype) if bias is None else _as_bias(e, bias, dtype)
-    if (tile := e.producer(start, "TILE")) is not None and tile.inputs[0].shape == (1,):
+    start = _zeros(e, channels, dtype) if bias is None else _as_bias(e, bias, dtype)
+    if (tile := e.producer(start, "TILE")) is not None and tile.inputs[0].shape == (1,):  # a bias broadcasts by itself
         start = tile.inputs[0]
     zeros = e.zero_point(input_zp, x), e.zero_point(weight_zp, weight)
     accuracy = {"local_bound": bool(e.extras.get("local_bound")), "acc_type": _accumulator(e, x)}
@@ -73,8 +86,8 @@ def _conv(
     weight_zp: int = 0,
 ) -> Tensor:
     kind = f"CONV{len(strides)}D" if e.node.op_type == "ConvLast" else "DEPTHWISE_CONV2D"
-    operands = _operands(e, x, weight, input_zp, weight_zp)
-    return _convolve(e, kind, operands, bias, pad=_pairs(pads), stride=strides, dilation=dilations)
+    factors = _factors(e, x, weight, input_zp, weight_zp)
+    return _convolve(e, kind, factors, bias, pad=_pairs(pads), stride=strides, dilation=dilations)
 
 
 @LOWERINGS.register("ConvTransposeLast")
@@ -91,8 +104,8 @@ def _conv_transpose(
     weight_zp: int = 0,
 ) -> Tensor:
     added = _pairs(np.subtract([0, 0, *output_padding], pads).tolist())
-    operands = _operands(e, x, weight, input_zp, weight_zp)
-    return _convolve(e, "TRANSPOSE_CONV2D", operands, bias, out_pad=added, stride=strides)
+    factors = _factors(e, x, weight, input_zp, weight_zp)
+    return _convolve(e, "TRANSPOSE_CONV2D", factors, bias, out_pad=added, stride=strides)
 
 
 def with_border(e: Lowering, x: ir.Value, pairs: Sequence[Ints]) -> Tensor | None:
@@ -101,7 +114,7 @@ def with_border(e: Lowering, x: ir.Value, pairs: Sequence[Ints]) -> Tensor | Non
     if op is None or not is_zero(op.inputs[2]) or not sole_consumer(x) or any((*pairs[0], *pairs[3])):
         return None
     old, added = np.array(op.attributes["out_pad"]), np.ravel(pairs[1:3])
-    if ((old < 0) & (added > 0)).any():
+    if ((old < 0) & (added > 0)).any():  # less cropping would bring values back, not zeros
         return None
     attributes = op.attributes | {"out_pad": tuple((old + added).tolist())}
     return e.op(op.kind, *op.inputs, to=op.outputs[0].dtype, **attributes)
@@ -115,7 +128,8 @@ def with_bias(e: Lowering, x: ir.Value, bias: ir.Value) -> Tensor | None:
         return None
     start = _as_bias(e, bias, total.dtype)
     count = math.prod(dims(start))
-    if count > 1 and not (count,) == start.shape[-1:] == total.shape[-1:] == op.outputs[0].shape[-1:]:
+    is_per_channel = all(tensor.shape[-1:] == (count,) for tensor in (start, total, op.outputs[0]))
+    if count > 1 and not is_per_channel:
         return None
     operands = *op.inputs[:2], e.reshape(start, [count]), *op.inputs[3:]
     return e.shaped(e.op(op.kind, *operands, to=total.dtype, **op.attributes))
@@ -150,34 +164,44 @@ def _resize(e: Lowering, x: ir.Value, *, mode: str, **fields: Any) -> Tensor:
     if mode == "nearest":
         return e.op("RESIZE", *operands, mode="NEAREST")
     result = e.op("RESIZE", *operands, to=_WIDER.get(tensor.dtype), mode="BILINEAR")
+    # An integer result is left multiplied by both units, and so is the shift of its input.
     return e.offset(result, e.shift_of(dtype_of(x)) * grids[0].unit * grids[1].unit)
 
 
 @LOWERINGS.register("MatMul", "IntMatMul")
 def _matmul(e: Lowering, x: ir.Value, y: ir.Value, *, input_zp: int = 0, weight_zp: int = 0) -> Tensor:
-    first, second, *zeros = _operands(e, x, y, input_zp, weight_zp)
+    first, second, input_zp, weight_zp = _factors(e, x, y, input_zp, weight_zp)
     first = e.reshape(first, [1, -1]) if rank_of(x) == 1 else first
     second = e.reshape(second, [-1, 1]) if rank_of(y) == 1 else second
-    depth, columns = dims(second)[-2:]
-    if e.node.op_type == "IntMatMul" and second.dtype is DType.INT8 and second.shape == (depth, columns):
-        # NPUs compress the weights of a convolution, and add its bias for nothing.
-        image = e.reshape(first, [1, -1, 1, depth])
-        weight = e.reshape(e.transpose(second, [1, 0]), [columns, 1, 1, depth])
-        window = {"pad": (0,) * 4, "stride": (1, 1), "dilation": (1, 1)}
-        return e.shaped(_convolve(e, "CONV2D", (image, weight, zeros[0], zeros[1]), None, **window))
-    if math.prod(dims(second)[:-2]) == 1:
-        first, second = e.reshape(first, [1, -1, depth]), e.reshape(second, [1, depth, columns])
-    else:
-        batch = np.broadcast_shapes(dims(first)[:-2], dims(second)[:-2])
-        first, second = (e.broadcast(each, batch + dims(each)[-2:]) for each in (first, second))
-        first, second = (e.reshape(each, (-1, *dims(each)[-2:])) for each in (first, second))
-    if first.dtype is DType.INT32:
-        products = e.mul(e.reshape(first, [*dims(first), 1]), e.reshape(second, [-1, 1, depth, columns]))
+    if e.node.op_type == "IntMatMul" and second.dtype is DType.INT8 and len(second.shape) == 2:
+        return e.shaped(_as_convolution(e, _Factors(first, second, input_zp, weight_zp)))
+    first, second = _with_one_batch_axis(e, first, second)
+    if first.dtype is DType.INT32:  # which MATMUL does not take
+        products = e.mul(e.reshape(first, [*dims(first), 1]), e.reshape(second, [-1, 1, *dims(second)[1:]]))
         return e.shaped(e.op("REDUCE_SUM", products, axis=2))
-    if first.dtype is DType.INT16 and second.dtype is DType.INT8 and not zeros[1]:
+    if first.dtype is DType.INT16 and second.dtype is DType.INT8 and not weight_zp:
         second = e.cast(second, DType.INT16)
     to = _WIDER.get(first.dtype, DType.FP32 if first.dtype is DType.BF16 else carrier(e.result_type))
-    return e.shaped(e.op("MATMUL", first, second, e.zero_point(zeros[0], first), e.zero_point(zeros[1], second), to=to))
+    zeros = e.zero_point(input_zp, first), e.zero_point(weight_zp, second)
+    return e.shaped(e.op("MATMUL", first, second, *zeros, to=to))
+
+
+def _as_convolution(e: Lowering, factors: _Factors) -> Tensor:
+    """NPUs compress the weights of a convolution, and add its bias for nothing."""
+    depth, columns = dims(factors.weight)
+    image = e.reshape(factors.x, [1, -1, 1, depth])
+    weight = e.reshape(e.transpose(factors.weight, [1, 0]), [columns, 1, 1, depth])
+    window = {"pad": (0,) * 4, "stride": (1, 1), "dilation": (1, 1)}
+    return _convolve(e, "CONV2D", factors._replace(x=image, weight=weight), None, **window)
+
+
+def _with_one_batch_axis(e: Lowering, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    depth, columns = dims(second)[-2:]
+    if math.prod(dims(second)[:-2]) == 1:  # one matrix serves the whole batch, whose rows need not be kept apart
+        return e.reshape(first, [1, -1, depth]), e.reshape(second, [1, depth, columns])
+    batch = np.broadcast_shapes(dims(first)[:-2], dims(second)[:-2])
+    first, second = (e.broadcast(each, batch + dims(each)[-2:]) for each in (first, second))
+    return e.reshape(first, [-1, *dims(first)[-2:]]), e.reshape(second, [-1, depth, columns])
 
 
 @LOWERINGS.register("Fft2d")

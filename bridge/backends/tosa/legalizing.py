@@ -6,11 +6,13 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.tosa.lowering import Findings, Lowering, carrier, half_range
+from bridge.backends.tosa.naming import name_tensors
+from bridge.backends.tosa.overflow import note_overflow
 from bridge.errors import Blocker, InvalidModelError, UnsupportedError
 from bridge.hub.model import Hub, Port, Probe, State, inverse
-from bridge.hub.names import Names, readable_name
+from bridge.hub.names import Names
 from bridge.hub.refusals import blocker, refuse
-from bridge.hub.values import data_of, dtype_of, is_static, mark_of, origin_of, producer, shape_of, static_shape
+from bridge.hub.values import data_of, dtype_of, is_static, mark_of, producer, shape_of, static_shape
 from bridge.passes.simplify import moves_data
 from bridge.tosa.graph import DType, Graph, Operator, Tensor
 from bridge.tosa.operators import OPERATORS
@@ -23,20 +25,16 @@ def legalize(hub: Hub) -> tuple[Graph, list[Probe]]:
     """For a hub that has been through `recipes.for_tosa`."""
     e, graph = Lowering(Findings()), hub.graph
     inputs = [_input(e, port, value) for port, value in zip(hub.inputs, graph.inputs, strict=False)]
-    variables, names = {}, Names()
+    variables, names = {}, Names(reserved=["main"])  # in MLIR, variables and functions share their names
     for state, value in zip(hub.states, graph.inputs[len(inputs) :], strict=True):
         name = names.claim(state.name)
         variables[name] = _variable(e, state, name, value)
     e.lower(graph)
-    outputs: dict[Tensor, Port] = {}
-    for port, value in zip(hub.outputs, graph.outputs, strict=False):
-        tensor = _output(e, port, value)
-        is_named = tensor in outputs or tensor in inputs or tensor.data is not None
-        outputs[e.op("IDENTITY", tensor) if is_named else tensor] = port
+    outputs = _outputs(e, hub, inputs)
     for name, value in zip(variables, graph.outputs[len(outputs) :], strict=True):
         e.add(Operator("VARIABLE_WRITE", [e.take(value)], [], {"name": name}))
     result = Graph(e.block("main", inputs, list(outputs)), variables)
-    _name_everything(e, result, outputs)
+    name_tensors(e, result, outputs)
     refuse(e.findings.blockers or _illegal(result, e.findings), "TOSA")
     try:
         validate(result)
@@ -45,6 +43,7 @@ def legalize(hub: Hub) -> tuple[Graph, list[Probe]]:
     for port, tensor in zip((*hub.inputs, *hub.outputs), (*inputs, *outputs), strict=True):
         if port.dtype.itemsize == 8 and tensor.dtype is DType.INT32:
             hub.note(f"{port.name!r} is int32, since TOSA has no {port.dtype.name}")
+    note_overflow(hub, result, e.findings)
     return result, _probes(e, result)
 
 
@@ -64,9 +63,21 @@ def _input(e: Lowering, port: Port, value: ir.Value) -> Tensor:
     return e.tensors[value]
 
 
+def _outputs(e: Lowering, hub: Hub, inputs: list[Tensor]) -> dict[Tensor, Port]:
+    """Each gets a tensor of its own, to bear its name."""
+    outputs: dict[Tensor, Port] = {}
+    for port, value in zip(hub.outputs, hub.graph.outputs, strict=False):
+        tensor = _output(e, port, value)
+        is_named = tensor in outputs or tensor in inputs or tensor.data is not None
+        outputs[e.op("IDENTITY", tensor) if is_named else tensor] = port
+    return outputs
+
+
 def _output(e: Lowering, port: Port, value: ir.Value) -> Tensor:
-    dtype, copy = _type_of(e, "output", dataclasses.replace(port, dtype=dtype_of(value))), producer(value, "Identity")
-    if (data := data_of(copy.inputs[0] if copy else value)) is not None and port.bits:
+    dtype = _type_of(e, "output", dataclasses.replace(port, dtype=dtype_of(value)))
+    copy = producer(value, "Identity")
+    data = data_of(copy.inputs[0] if copy else value)
+    if data is not None and port.bits:  # no CAST gives int4 or int48
         return e.const(data, dtype)
     try:
         return e.whole(value) if dtype_of(value).itemsize == 8 and is_static(value) else e.take(value)
@@ -85,42 +96,10 @@ def _variable(e: Lowering, state: State, name: str, value: ir.Value) -> Tensor:
     return Tensor(name, dtype, shape_of(value), state.initial.astype(dtype.numpy).reshape(static_shape(value)))
 
 
-def _name_everything(e: Lowering, graph: Graph, outputs: dict[Tensor, Port]) -> None:
-    names, named = Names(), set()
-
-    def name(tensor: Tensor, wanted: str) -> None:
-        if tensor not in named:
-            tensor.name = names.claim(wanted)
-            named.add(tensor)
-
-    for tensor in graph.main.inputs:
-        name(tensor, tensor.name)
-    for tensor, port in outputs.items():
-        name(tensor, port.name)
-    for tensor in graph.variables.values():
-        name(tensor, tensor.name)
-    live = {tensor for op in graph.main.operators for tensor in op.outputs}
-    for value, tensor in e.tensors.items():
-        if tensor in live and mark_of(value) is not None:
-            name(tensor, readable_name(value))
-    for block in graph.main.walk():
-        for tensor in block.inputs:
-            name(tensor, f"{block.name}/input")
-        for op in block.operators:
-            node = e.findings.sources.get(op)
-            stem = origin_of(node).name if node else str(op.attributes.get("name", block.name))
-            for tensor in op.outputs:
-                name(tensor, f"{stem}/{op.kind.lower()}")
-            for tensor in op.inputs:
-                name(tensor, tensor.name or ("shape" if tensor.dtype is DType.SHAPE else "constant"))
-        for tensor in block.outputs:
-            name(tensor, tensor.name or "constant")
-
-
 def _illegal(graph: Graph, findings: Findings) -> list[Blocker]:
     """Only now, since a lowering may emit what TOSA lacks and count on a later one to take it up."""
     blockers = []
-    for op in (op for block in graph.main.walk() for op in block.operators if op in findings.sources):
+    for op in (op for op in graph.main.all_operators() if op in findings.sources):
         try:
             if mode(op) not in OPERATORS[op.kind].modes:
                 raise UnsupportedError(f"it needs {op.kind} with {describe_types(op)}, which TOSA 1.0 does not define")

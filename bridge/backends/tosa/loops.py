@@ -1,12 +1,12 @@
 """Loops. TOSA tests the state before each round; ONNX counts the rounds, and has each round vote on the next."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.tosa.control import captured_by, parameters_for
-from bridge.backends.tosa.indexing import storable
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier
 from bridge.errors import UnsupportedError
 from bridge.hub.folding import fold
@@ -19,75 +19,105 @@ from bridge.hub.values import (
     is_static,
     scalar_of,
     shape_of,
-    size_of,
     static_shape,
     subgraphs_of,
 )
-from bridge.tosa.graph import DType, Tensor
+from bridge.tosa.graph import Block, DType, Tensor
 
 _ENDLESS = 2**31 - 1  # as a trip count
+
+# What goes from round to round, in this order: the values that ONNX carries, those that the body reads around it, the
+# results that it stacks, and where they are needed "limit" (of rounds), "count" (of rounds done) and "verdict".
+_State = dict[ir.Value | str, Tensor]
 
 
 @LOWERINGS.register("Loop")
 def _loop(
     e: Lowering, trips: ir.Value | None, enters: ir.Value | None, *starts: ir.Value, body: ir.Graph
 ) -> list[Tensor]:
-    """The state is what ONNX carries, what the body reads around it, and then what only some loops need."""
-    counter, going, *carried = body.inputs
-    following, rows = body.outputs[1 : len(starts) + 1], body.outputs[len(starts) + 1 :]
-    if not all(map(is_static, carried)):
+    loop = _Loop(e, trips, enters, starts, body)
+    if not all(map(is_static, loop.carried)):
         raise UnsupportedError("what it carries changes its shape from round to round, and TOSA's shapes are static")
-    trips = None if (scalar_of(trips) or 0) >= _ENDLESS else trips
-    captured, own_test = captured_by(body), None if enters is None else _own_test(enters, starts, body)
-    state: dict[object, Tensor] = {index: e.take(value) for index, value in enumerate((*starts, *captured))}
-    for stack in e.node.outputs[len(starts) :]:
-        empty = e.const(np.zeros((1, 1, 1)), carrier(dtype_of(stack)))
-        state[stack] = e.tile(storable(e, empty), [1, static_shape(stack)[0], size_of(stack) // static_shape(stack)[0]])
-    if trips is not None and data_of(trips) is None:
-        state["limit"] = e.reshape(e.whole(trips), [])
-    if trips is not None or rows or counter.uses():
-        state["count"] = e.const(0, DType.INT32)
-    if enters is not None and own_test is None:
-        state["verdict"] = e.reshape(e.take(enters), [])
+    first = loop.first_state()
+    blocks = {"cond_graph": loop.condition(first), "body_graph": loop.round(first)}
+    ends = e.many("WHILE_LOOP", [*first.values()], [tensor.dtype for tensor in first.values()], **blocks)
+    last = dict(zip(first, ends, strict=True))
+    stacks = [e.reshape(last[stack], static_shape(stack)) for stack in loop.stacks]
+    return [last[value] for value in loop.carried] + stacks
 
-    def scope(values: Sequence[ir.Value]) -> tuple[Lowering, dict[object, Tensor]]:
-        inner, given = Lowering(e.findings), dict(zip(state, parameters_for([*state.values()]), strict=True))
-        inner.tensors.update(reversed([*zip((*values, *captured), given.values(), strict=False)]))
-        return inner, given
 
-    test, given = scope(following)
-    verdicts = [given["verdict"]] if "verdict" in given else []
-    if own_test is not None:
-        test.tensors[going] = test.const(np.ones(static_shape(going)), DType.BOOL)
-        test.lower(own_test)
-        verdicts.append(test.reshape(test.take(body.outputs[0]), []))
-    if trips is not None:
-        limit = given.get("limit") or test.reshape(test.take(trips), [])
-        verdicts.append(test.binary("GREATER", limit, given["count"]))
-    needed = [each for each in verdicts if each.data is None or not each.data.all()] or [test.const(True, DType.BOOL)]
-    condition = test.block("condition", [*given.values()], [test.fold("LOGICAL_AND", needed)])
+class _Loop:
+    def __init__(
+        self, e: Lowering, trips: ir.Value | None, enters: ir.Value | None, starts: Sequence[ir.Value], body: ir.Graph
+    ) -> None:
+        self.e, self.enters, self.starts, self.body = e, enters, starts, body
+        self.trips = None if (scalar_of(trips) or 0) >= _ENDLESS else trips
+        self.counter, self.going, *self.carried = body.inputs
+        self.verdict, *results = body.outputs
+        self.following, self.rows = results[: len(starts)], results[len(starts) :]
+        self.stacks = e.node.outputs[len(starts) :]  # each round adds one of `rows` to each
+        self.captured = captured_by(body)
+        self.own_test = None if enters is None else _own_test(enters, starts, body)
 
-    inner, given = scope(carried)
-    inner.tensors[going] = inner.const(np.ones(static_shape(going)), DType.BOOL)
-    if "count" in given:
-        inner.tensors[counter] = inner.reshape(given["count"], static_shape(counter))
-        e.findings.ranges.known[counter] = 0, max(int(scalar_of(trips) or _ENDLESS) - 1, 0)
-    inner.lower(body)
-    results = given | dict(enumerate(map(inner.take, following)))
-    for stack, row in zip(e.node.outputs[len(starts) :], rows, strict=True):
-        place, filling = inner.reshape(given["count"], [1, 1]), inner.reshape(inner.take(row), [1, 1, -1])
-        results[stack] = inner.op("SCATTER", given[stack], place, storable(inner, filling))
-        e.findings.ranges.join(stack, [row])
-    if "count" in given:
-        results["count"] = inner.offset(given["count"], 1)
-    if "verdict" in given:
-        results["verdict"] = inner.reshape(inner.take(body.outputs[0]), [])
-    block = inner.block(body.name or "body", [*given.values()], [*results.values()])
+    def first_state(self) -> _State:
+        e = self.e
+        state: _State = dict(zip(self.carried, map(e.take, self.starts), strict=True))
+        state.update((value, e.take(value)) for value in self.captured)
+        for stack in self.stacks:
+            rounds, *row = static_shape(stack)
+            zero = e.const(np.zeros((1, 1, 1)), carrier(dtype_of(stack)))
+            state[stack] = e.tile(e.storable(zero), [1, rounds, math.prod(row)])
+        if self.trips is not None and data_of(self.trips) is None:
+            state["limit"] = e.reshape(e.whole(self.trips), [])
+        if self.trips is not None or self.stacks or self.counter.uses() or self.counter.is_graph_output():
+            state["count"] = e.const(0, DType.INT32)
+        if self.enters is not None and self.own_test is None:
+            state["verdict"] = e.reshape(e.take(self.enters), [])
+        return state
 
-    types = [tensor.dtype for tensor in state.values()]
-    ends = e.many("WHILE_LOOP", [*state.values()], types, cond_graph=condition, body_graph=block)
-    stacks = zip(ends[len(starts) + len(captured) :], e.node.outputs[len(starts) :], strict=False)
-    return [*ends[: len(starts)], *(e.reshape(tensor, static_shape(stack)) for tensor, stack in stacks)]
+    def condition(self, first: _State) -> Block:
+        # Between two rounds, the state holds what the earlier one gave.
+        e, given = self._scope(first, self.following)
+        verdicts = [given["verdict"]] if "verdict" in given else []
+        if self.own_test is not None:
+            e.lower(self.own_test)
+            verdicts.append(e.reshape(e.take(self.verdict), []))
+        if self.trips is not None:
+            limit = given.get("limit") or e.const(self._constant_rounds(), DType.INT32, self.trips.name or "")
+            verdicts.append(e.binary("GREATER", limit, given["count"]))
+        may_fail = [each for each in verdicts if each.data is None or not each.data.all()]
+        goes_on = e.combine("LOGICAL_AND", may_fail) if may_fail else e.const(True, DType.BOOL)
+        return e.block("condition", [*given.values()], [goes_on])
+
+    def round(self, first: _State) -> Block:
+        e, given = self._scope(first, self.carried)
+        if "count" in given:
+            e.tensors[self.counter] = e.reshape(given["count"], static_shape(self.counter))
+            e.findings.ranges.known[self.counter] = 0, (self._constant_rounds() or _ENDLESS) - 1
+        e.lower(self.body)
+        results = dict(given)
+        results.update(zip(self.carried, map(e.take, self.following), strict=True))
+        for stack, row in zip(self.stacks, self.rows, strict=True):
+            place, filling = e.reshape(given["count"], [1, 1]), e.reshape(e.take(row), [1, 1, -1])
+            results[stack] = e.op("SCATTER", given[stack], place, e.storable(filling))
+            e.findings.ranges.join(stack, [row])
+        if "count" in given:
+            results["count"] = e.offset(given["count"], 1)
+        if "verdict" in given:
+            results["verdict"] = e.reshape(e.take(self.verdict), [])
+        return e.block(self.body.name or "body", [*given.values()], [*results.values()])
+
+    def _scope(self, first: _State, meanings: Sequence[ir.Value]) -> tuple[Lowering, _State]:
+        """A new block and its parameters, of which the carried ones stand for `meanings`."""
+        e, given = Lowering(self.e.findings), dict(zip(first, parameters_for([*first.values()]), strict=True))
+        for value, key in zip((*meanings, *self.captured), (*self.carried, *self.captured), strict=True):
+            e.tensors.setdefault(value, given[key])
+        e.tensors[self.going] = e.const(np.ones(static_shape(self.going)), DType.BOOL)  # or there were no such round
+        return e, given
+
+    def _constant_rounds(self) -> int:
+        """0 unless the trip count is a positive constant."""
+        return max(int(scalar_of(self.trips) or 0), 0)
 
 
 def _own_test(enters: ir.Value, starts: Sequence[ir.Value], body: ir.Graph) -> list[ir.Node] | None:
@@ -95,10 +125,12 @@ def _own_test(enters: ir.Value, starts: Sequence[ir.Value], body: ir.Graph) -> l
 
     A `while` of any source reaches the hub in that form, and so gets its condition back.
     """
-    first = {body.inputs[1]: constant(np.ones(static_shape(body.inputs[1]), bool))}
-    first |= dict(reversed([*zip(body.outputs[1:], starts, strict=False)]))
+    going, (verdict, *following) = body.inputs[1], body.outputs
+    # What stands for each value of the body before the first round. Of two for one value, the earlier counts.
+    first = {going: constant(np.ones(static_shape(going), bool))}
+    first |= dict(reversed([*zip(following, starts, strict=False)]))
     first = {value: start for value, start in first.items() if value.const_value is None}
-    needed, nodes = {body.outputs[0]}, []
+    needed, nodes = {verdict}, []
     for node in reversed(body):
         if any(value in needed and value not in first for value in node.outputs):
             nodes.append(node)
@@ -109,7 +141,7 @@ def _own_test(enters: ir.Value, starts: Sequence[ir.Value], body: ir.Graph) -> l
         if (twin := _twin(node, [first.get(value, value) for value in inputs_of(node)])) is None:
             return None
         first[node.outputs[0]] = twin
-    return nodes[::-1] if _are_equal(first.get(body.outputs[0], body.outputs[0]), enters) else None
+    return nodes[::-1] if _are_equal(first.get(verdict, verdict), enters) else None
 
 
 def _twin(node: ir.Node, operands: list[ir.Value]) -> ir.Value | None:

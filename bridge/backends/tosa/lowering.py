@@ -2,11 +2,13 @@
 
 TOSA's integers are signless and have no 64 bits, so a hub value is *carried* by a tensor of a type that TOSA has:
 
-- int64 by its low 32 bits. Sums and products keep those right; whatever needs the whole value needs a proven range.
+- int64 by its low 32 bits. Products keep those right, and so do sums that do not overflow (see `overflow.py`).
+  Whatever needs the whole value needs a proven range.
 - An unsigned value by the same bits, or *shifted* down by half its range. Shifted values keep their order, so that
   TOSA's signed convolutions, pools and tables work on them.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +16,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from bridge.backends.tosa.blocks import FP8, NARROW, BlockBuilder, dims
+from bridge.backends.tosa.blocks import BlockBuilder, dims
 from bridge.backends.tosa.ranges import Ranges
 from bridge.errors import Blocker, UnsupportedError
 from bridge.hub.refusals import blocker
@@ -43,7 +45,7 @@ def carrier(dtype: np.dtype) -> DType:
 
 def half_range(dtype: np.dtype) -> int:
     """How far a shifted value lies below the true one."""
-    return 1 << 8 * dtype.itemsize - 1 if dtype.kind == "u" and dtype.itemsize <= 2 else 0
+    return 2 ** (8 * dtype.itemsize - 1) if dtype.kind == "u" and dtype.itemsize <= 2 else 0
 
 
 @dataclass
@@ -51,12 +53,15 @@ class Findings:
     """What the blocks of one graph share."""
 
     ranges: Ranges = field(default_factory=Ranges)
-    sources: dict[Operator, ir.Node] = field(default_factory=dict)
+    sources: dict[Operator, ir.Node] = field(default_factory=dict)  # the node that each operator was emitted for
     blockers: list[Blocker] = field(default_factory=list)
 
 
 class Lowering(BlockBuilder):
-    """A lowering takes hub values, and returns tensors. Those are cast to the carriers of the node's results."""
+    """What a lowering emits operators with: its first argument, `e`.
+
+    A lowering takes hub values, and returns tensors. Those are cast to the carriers of the node's results.
+    """
 
     node: ir.Node
 
@@ -95,13 +100,13 @@ class Lowering(BlockBuilder):
         self.shifting = False
 
     def _apply(self, node: ir.Node) -> None:
-        if node.op_type != "Unsupported" and not all(map(is_static, node.outputs)):
-            if all(map(is_static, inputs_of(node))):
-                raise UnsupportedError("the shape of its result depends on the data, and TOSA's shapes are static")
+        takes_static, gives_static = all(map(is_static, inputs_of(node))), all(map(is_static, node.outputs))
+        if node.op_type != "Unsupported" and not (takes_static and gives_static):
+            if takes_static or gives_static:
+                side = "result" if takes_static else "operand"
+                raise UnsupportedError(f"the shape of its {side} depends on the data, and TOSA's shapes are static")
             self.tensors.update({value: _stand_in(value) for value in node.outputs})  # an earlier node is at fault
             return
-        if node.op_type != "Unsupported" and not all(map(is_static, inputs_of(node))):
-            raise UnsupportedError("the shape of its operand depends on the data, and TOSA's shapes are static")
         results = LOWERINGS.call(node.op_type, self, node.inputs, attributes_of(node))
         for value, tensor in zip(node.outputs, [results] if isinstance(results, Tensor) else results, strict=True):
             assert tensor.shape == shape_of(value), f"{origin_of(node)}: {node.op_type} gave {tensor.shape}"
@@ -114,6 +119,7 @@ class Lowering(BlockBuilder):
         self.shifting = not self.shifted.isdisjoint(values)
 
     def shift_of(self, dtype: np.dtype) -> int:
+        """How far the node at hand has values of this type below the true ones."""
         return half_range(dtype) * self.shifting
 
     def take(self, value: ir.Value) -> Tensor:
@@ -130,6 +136,7 @@ class Lowering(BlockBuilder):
         return self.once((tensor, "flipped"), lambda: self._flip(tensor, half_range(dtype), to_shifted=bool(shift)))
 
     def _flip(self, x: Tensor, half: int, *, to_shifted: bool) -> Tensor:
+        """From the bits of an unsigned value to its shifted form or back, by a RESCALE that multiplies by 1."""
         one = self.const([1 << 30], DType.INT32), self.const([30], DType.INT8)
         zeros = [self.zero_point(zero, x) for zero in ((half, 0) if to_shifted else (0, half))]
         flags: dict[str, Any] = {"input_unsigned": to_shifted, "output_unsigned": not to_shifted, "per_channel": False}
@@ -151,11 +158,6 @@ class Lowering(BlockBuilder):
         wide = self.cast(self.tensors[value], DType.INT32)
         return self.offset(wide, half) if value in self.shifted else self.binary("BITWISE_AND", wide, 2 * half - 1)
 
-    def widened(self, x: Tensor) -> Tensor:
-        if x.dtype in FP8:
-            return self.cast(x, DType.FP32)
-        return self.cast(x, DType.INT32) if x.dtype in (*NARROW, DType.BOOL) else x
-
     def as_in_source(self, *operands: Tensor) -> Sequence[Tensor]:
         """The first operands of a TOSA operator, in the narrow types that ONNX made the frontend widen."""
         narrowed = [self.narrowed(*pair) for pair in zip(operands, self.extras.get("operand_types", ()), strict=False)]
@@ -173,11 +175,12 @@ class Lowering(BlockBuilder):
         return narrow if np.array_equal(np.asarray(narrow.data).astype(x.data.dtype), x.data) else None
 
     def shaped(self, x: Tensor) -> Tensor:
+        """In the shape of the node's result."""
         return self.reshape(x, self.result_shape)
 
     def around(self, x: Tensor, axis: int) -> Tensor:
         """With all the axes before `axis` merged into one, and all those after it."""
-        return self.reshape(x, [int(np.prod(dims(x)[:axis])), dims(x)[axis], -1])
+        return self.reshape(x, [math.prod(dims(x)[:axis]), dims(x)[axis], -1])
 
 
 def _stand_in(value: ir.Value) -> Tensor:

@@ -15,6 +15,7 @@ from bridge.tosa.graph import Tensor
 
 
 def moved(e: Lowering, x: ir.Value) -> Tensor:
+    """The operand of a node that only moves its elements."""
     e.follow(x)
     return e.take(x)
 
@@ -61,7 +62,8 @@ def _pad(
     tensor = moved(e, x)
     filler = e.const(-e.shift_of(e.result_type), tensor.dtype) if value is None else e.take(value)
     if min(map(min, pairs), default=0) >= 0:
-        return (is_zero(filler) and with_border(e, x, pairs)) or e.pad(tensor, pairs, filler)
+        fused = with_border(e, x, pairs) if is_zero(filler) else None
+        return fused or e.pad(tensor, pairs, filler)
     padded = e.pad(tensor, [(max(before, 0), max(after, 0)) for before, after in pairs], filler)
     return e.slice(padded, [max(-before, 0) for before, _ in pairs], e.result_shape)
 

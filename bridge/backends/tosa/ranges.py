@@ -48,6 +48,7 @@ class Ranges:
         return _union(self.of(value), allowed) == allowed
 
     def join(self, value: ir.Value, options: Sequence[ir.Value]) -> None:
+        """For a value that may be any of `options`."""
         if dtype_of(value).kind in "iu":
             self.known[value] = _union(*map(self.of, options))
 
@@ -68,7 +69,7 @@ class Ranges:
         if kind in _PICKS_FROM_FIRST or kind == "Cast":
             return self.of(operands[0])
         if kind in ("Concat", "Where"):
-            return _union(*map(self.of, operands[kind == "Where" :]))
+            return _union(*map(self.of, operands[1:] if kind == "Where" else operands))
         if kind in _AT_CORNERS and len(operands) == 2:
             corners = list(itertools.starmap(_AT_CORNERS[kind], itertools.product(*map(self.of, operands))))
             return min(corners), max(corners)

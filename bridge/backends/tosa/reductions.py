@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from bridge.backends.tosa.blocks import FP8, dims
+from bridge.backends.tosa.blocks import dims
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering
 from bridge.errors import UnsupportedError
 from bridge.hub.values import axes_of
@@ -17,8 +17,7 @@ def _reduce(
         raise UnsupportedError("its axes must be constant; freeze them when exporting")
     kind = e.node.op_type
     e.shifting = kind in ("ReduceMax", "ReduceMin")
-    tensor = e.whole(x) if e.shifting else e.widened(e.take(x))
-    tensor = e.widened(tensor) if tensor.dtype in FP8 else tensor
+    tensor = e.without_fp8(e.whole(x)) if e.shifting else e.widened(e.take(x))
     for axis in axes:
         tensor = reduce_axis(e, kind.removeprefix("Reduce"), tensor, axis)
     return e.shaped(tensor)
@@ -30,9 +29,10 @@ def reduce_axis(e: Lowering, kind: str, x: Tensor, axis: int) -> Tensor:
         return e.op("REDUCE_ANY" if kind == "Max" else "REDUCE_ALL", x, axis=axis)
     if kind != "Prod" or x.dtype.is_float:
         return e.op("REDUCE_PRODUCT" if kind == "Prod" else f"REDUCE_{kind.upper()}", x, axis=axis)
-    while (length := dims(x)[axis]) > 1:  # TOSA's product is for floats only
+    while (length := dims(x)[axis]) > 1:  # TOSA's product is for floats only, so multiply one half by the other
         half = (length + 1) // 2
-        x = e.pad(x, [(0, length % 2 * (each == axis)) for each in range(len(x.shape))], e.const(1, x.dtype))
+        to_even = [(0, length % 2 if each == axis else 0) for each in range(len(x.shape))]
+        x = e.pad(x, to_even, e.const(1, x.dtype))
         x = e.mul(e.part(x, axis, 0, half), e.part(x, axis, half, half))
     return x
 

@@ -11,7 +11,10 @@ from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier, half_ran
 from bridge.backends.tosa.ranges import limits
 from bridge.hub.model import inverse
 from bridge.hub.values import dtype_of
-from bridge.tosa.graph import DType, Tensor
+from bridge.tosa.graph import DType, Operator, Tensor
+
+_MOVES = ("CONCAT", "RESHAPE", "SLICE", "TRANSPOSE")  # a RESCALE can go before these
+_STEPS_TO_AN_ACCUMULATOR = 6
 
 
 @LOWERINGS.register("Rescale")
@@ -34,25 +37,30 @@ def _rescale(
     tensor, input_zp = e.whole(x), input_zp - e.shift_of(source)
     if input_zp and tensor.dtype is not DType.INT8 and not reads_unsigned:
         tensor, input_zp, is_narrow = e.offset(e.widened(tensor), -input_zp), 0, False
+    # Only a Cast wants an unsigned result as it is; all other readers take it shifted.
     wants_bits = all(use.node.op_type == "Cast" for use in e.node.outputs[0].uses()) and _has_zero(target, output_zp)
     gives_unsigned = is_narrow and target.kind == "u" and wants_bits and not reads_unsigned
     e.shifting = not gives_unsigned
     output_zp -= e.shift_of(target)
-    adds_later = output_zp and target.itemsize > 1 and not gives_unsigned
+    adds_later = bool(output_zp) and target.itemsize > 1 and not gives_unsigned
     if adds_later and reads_unsigned:
         tensor, input_zp, reads_unsigned = e.offset(e.number(x), -input_zp), 0, False
     dtype = DType.INT32 if adds_later else carrier(target)
     zeros = e.zero_point(input_zp, tensor), e.const([0 if adds_later else output_zp], dtype)
     flags = {"rounding_mode": rounding, "input_unsigned": reads_unsigned, "output_unsigned": gives_unsigned}
     result = _Rescaler(e, zeros, flags).apply(tensor, e.take(multiplier), e.take(shift))
-    if not adds_later:
-        return result
-    low, high = limits(carrier(target).numpy)
-    result = e.binary("MAXIMUM", result, max(low - output_zp, -(2**31)))
-    return e.offset(e.binary("MINIMUM", result, min(high - output_zp, 2**31 - 1)), output_zp)
+    return _add_saturating(e, result, output_zp, carrier(target)) if adds_later else result
+
+
+def _add_saturating(e: Lowering, x: Tensor, amount: int, to: DType) -> Tensor:
+    """It clamps first, so that the sum cannot overflow."""
+    low, high = limits(to.numpy)
+    x = e.binary("MAXIMUM", x, max(low - amount, -(2**31)))
+    return e.offset(e.binary("MINIMUM", x, min(high - amount, 2**31 - 1)), amount)
 
 
 def _has_zero(dtype: np.dtype, zero_point: int) -> bool:
+    """Whether RESCALE takes this zero point for an unsigned side."""
     return dtype.itemsize == 1 or zero_point in (0, half_range(dtype))
 
 
@@ -82,34 +90,43 @@ class _Rescaler:
         return self.e.reshape(self.e.broadcast(scale, shape), [-1])
 
     def _by_last_axis(self, x: Tensor, multiplier: Tensor, shift: Tensor) -> Tensor:
+        move = self.e.producer(x, *_MOVES)
+        if move is not None and self._is_accumulated(x) and (moved := self._before(move, multiplier, shift)):
+            return moved
+        flags = {"scale32": multiplier.dtype is DType.INT32, "per_channel": multiplier.shape != (1,), **self.flags}
+        return self.e.op("RESCALE", x, multiplier, shift, *self.zeros, to=self.zeros[1].dtype, **flags)
+
+    def _before(self, move: Operator, multiplier: Tensor, shift: Tensor) -> Tensor | None:
+        """Rescales the operands of `move`, and then does it anew. None where that would mix up the channels."""
         e, per_channel = self.e, multiplier.shape != (1,)
-        op = e.producer(x, "CONCAT", "RESHAPE", "SLICE", "TRANSPOSE") if self._is_accumulated(x) else None
-        if op is not None and op.kind == "CONCAT" and op.attributes["axis"] == len(x.shape) - 1:
+        source, result = move.inputs[0], move.outputs[0]
+        last = len(result.shape) - 1
+        if move.kind == "CONCAT":
+            if move.attributes["axis"] != last:
+                return None
             parts, start = [], 0
-            for part in op.inputs:
-                scales = (e.part(s, 0, start, dims(part)[-1]) if per_channel else s for s in (multiplier, shift))
+            for part in move.inputs:
+                width = dims(part)[-1]
+                scales = [e.part(each, 0, start, width) if per_channel else each for each in (multiplier, shift)]
                 parts.append(self._by_last_axis(part, *scales))
-                start += dims(part)[-1]
-            return e.concat(parts, len(x.shape) - 1)
-        if op is not None and op.kind == "TRANSPOSE":
-            perm = op.attributes["perms"]
-            if not per_channel or perm[-1] == len(perm) - 1:
-                return e.transpose(self._by_last_axis(op.inputs[0], multiplier, shift), perm)
-        elif op is not None and op.kind != "CONCAT" and (not per_channel or op.inputs[0].shape[-1:] == x.shape[-1:]):
-            scaled = self._by_last_axis(op.inputs[0], multiplier, shift)
-            return e.reshape(scaled, dims(x)) if op.kind == "RESHAPE" else e.op("SLICE", scaled, *op.inputs[1:])
-        flags = {"scale32": multiplier.dtype is DType.INT32, "per_channel": per_channel, **self.flags}
-        return e.op("RESCALE", x, multiplier, shift, *self.zeros, to=self.zeros[1].dtype, **flags)
+                start += width
+            return e.concat(parts, last)
+        if move.kind == "TRANSPOSE":
+            perm = move.attributes["perms"]
+            if per_channel and perm[-1] != last:
+                return None
+            return e.transpose(self._by_last_axis(source, multiplier, shift), perm)
+        if per_channel and source.shape[-1:] != result.shape[-1:]:
+            return None
+        scaled = self._by_last_axis(source, multiplier, shift)
+        return e.reshape(scaled, dims(result)) if move.kind == "RESHAPE" else e.op("SLICE", scaled, *move.inputs[1:])
 
     def _is_accumulated(self, x: Tensor) -> bool:
         for _ in range(_STEPS_TO_AN_ACCUMULATOR):
-            if (op := self.e.producer(x, "CONCAT", "RESHAPE", "SLICE", "TRANSPOSE")) is None:
+            if (op := self.e.producer(x, *_MOVES)) is None:
                 break
             x = op.inputs[0]
         return self.e.producer(x, *ACCUMULATING) is not None and x.dtype not in NARROW
-
-
-_STEPS_TO_AN_ACCUMULATOR = 6
 
 
 @LOWERINGS.register("Table")
@@ -119,5 +136,6 @@ def _table(e: Lowering, x: ir.Value, entries: ir.Value) -> Tensor:
     if table.dtype is tensor.dtype:
         return e.op("TABLE", tensor, table, to=carrier(e.result_type))
     assert tensor.dtype is DType.INT8, "an int16 table has int16 entries"
+    # TABLE gives 8 bits for 8 bits, so wider entries are gathered.
     places = e.reshape(e.offset(e.widened(tensor), 128), [1, -1])
     return e.shaped(e.op("GATHER", e.reshape(table, [1, 256, 1]), places))

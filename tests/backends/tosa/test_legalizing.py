@@ -76,6 +76,50 @@ def test_int64_ports_narrow_with_a_note(tmp_path):
     assert sum("is int32, since TOSA has no int64" in note for note in conversion.notes) == 2
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+@pytest.mark.parametrize("kind", ["Add", "Sub", "MatMul"])
+def test_a_sum_that_may_overflow_gets_a_note(kind, dtype, tmp_path):
+    n = Network()
+    n.op(kind, n.input(3, 3, dtype=dtype), n.input(3, 3, dtype=dtype))
+    notes = check(n.save(tmp_path), "tosa", exact=True).notes
+    assert any(f"leaves the range of int32 in {kind} '{kind}_0'" in note for note in notes)
+
+
+@pytest.mark.parametrize("build", [narrow_arithmetic, proven_int64])
+def test_a_sum_that_cannot_overflow_gets_none(build, tmp_path):
+    build(n := Network())
+    notes = bridge.convert(n.save(tmp_path), tmp_path / "out.tosa", verify=False).notes
+    assert not any("undefined" in note for note in notes)
+
+
+def test_a_sum_that_does_overflow_fails_verification(tmp_path):
+    n = Network()
+    n.op("MatMul", n.input(3, 8, dtype=np.int32), np.full((8, 2), 2**22, np.int32))
+    with pytest.raises(bridge.VerificationError, match=r"REQUIRE\(\) fails"):
+        check(n.save(tmp_path), "tosa")
+    check(n.save(tmp_path), "tosa", exact=True, input_range=(-60, 60))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda n: n.op("GatherElements", n.input(30000, 30000, 2), n.input(30000, 30000, 1, dtype=np.int32), axis=2),
+        lambda n: n.op("Conv", n.input(1, 1, 1, 1), n.input(2**30, 1, 1, 1)),
+    ],
+    ids=["indices", "bias"],
+)
+def test_a_tiny_file_cannot_ask_for_a_huge_constant(build, tmp_path):
+    build(n := Network())
+    with pytest.raises(bridge.UnsupportedError, match="constants grow past"):
+        bridge.convert(n.save(tmp_path), tmp_path / "out.tosa", verify=False)
+
+
+def test_far_apart_indices_are_not_counted_through(tmp_path):
+    n = Network()
+    n.op("Gather", n.input(2**31 - 1, dtype=np.int8), [0, 1, 2**31 - 2])
+    assert operators(bridge.convert(n.save(tmp_path), tmp_path / "out.tosa", verify=False))["GATHER"] == 1
+
+
 def parsed(folder, text):
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {text}')
     onnx.save(model, folder / "model.onnx")
@@ -83,7 +127,7 @@ def parsed(folder, text):
 
 
 LOOP = """g (float[2, 3] x, float[3] step) => (float[2, 3] y {more})
-<int64 five = {{5}}, bool yes = {{1}}, float top = {{9}}> {{
+<int64 five = {{5}}, int64 negative = {{-4294967293}}, bool yes = {{1}}, float top = {{9}}> {{
     y {results} = Loop <body = b (int64 i, bool going, float[2, 3] s) => (bool again, float[2, 3] t {rows}) {{
         count = Cast <to = 1> (i)
         size = Abs (s)
@@ -104,10 +148,24 @@ STACKED = {"more": ", bool[5, 2, 3] z", "results": ", z", "rows": ", bool[2, 3] 
         {"trips": "five", "verdict": "Less (total, top)"} | PLAIN,
         {"trips": '""', "verdict": "Less (total, top)"} | PLAIN,
         {"trips": "five", "verdict": "Identity (going)"} | STACKED,
+        {"trips": "negative", "verdict": "Identity (going)"} | PLAIN,  # whose low 32 bits are 3
     ],
 )
 def test_loops(fields, tmp_path):
     check(parsed(tmp_path, LOOP.format(**fields)), "mlir")
+
+
+def test_a_loop_may_carry_its_own_counter(tmp_path):
+    text = """g (float x) => (float y, int32 rounds) <int64 zero = {0}, bool yes = {1}, float top = {9}> {
+        y, last = Loop <body = b (int64 i, bool going, float s, int64 j) => (bool again, float t, int64 k) {
+            size = Abs (s)
+            t = Exp (size)
+            k = Identity (i)
+            again = Less (t, top)
+        }> ("", yes, x, zero)
+        rounds = Cast <to = 6> (last)
+    }"""
+    check(parsed(tmp_path, text), "tosa")
 
 
 def test_a_loop_that_may_stop_early_cannot_stack(tmp_path):
@@ -173,15 +231,12 @@ def test_odd_names_and_repeated_outputs_survive(suffix, tmp_path):
         onnx.helper.make_node("Identity", names[1:2], names[2:]),
     ]
     graph = onnx.helper.make_graph(nodes, "g", [kinds[0], kinds[3]], kinds[1:3])
-    onnx.save(
-        onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 21)], ir_version=10),
-        tmp_path / "m.onnx",
-    )
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 21)], ir_version=10)
+    onnx.save(model, tmp_path / "m.onnx")
     conversion = bridge.convert(tmp_path / "m.onnx", tmp_path / f"my model{suffix.upper()}")
     assert conversion.report.complete
-    main = reading.read(
-        bridge.convert(conversion.files[0], tmp_path / "back.tosa", verify=False).files[0].read_bytes()
-    ).main
+    back = bridge.convert(conversion.files[0], tmp_path / "back.tosa", verify=False).files[0]
+    main = reading.read(back.read_bytes()).main
     assert [tensor.name for tensor in (*main.inputs, *main.outputs)] == [names[0], "unused", *names[1:]]
 
 

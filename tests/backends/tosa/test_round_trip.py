@@ -7,7 +7,7 @@ import pytest
 
 import bridge
 from bridge.tosa import reading
-from bridge.tosa.graph import DType, Graph, Operator, Tensor
+from bridge.tosa.graph import DType, Graph
 from tests.frontends.tosa.both import assert_close, reference, saved
 from tests.frontends.tosa.test_operators import RECIPES, trial
 from tests.harness import MODELS, check, operators
@@ -20,7 +20,7 @@ def written(graph, folder):
 
 
 def every(graph):
-    return [op for block in graph.main.walk() for op in block.operators if op.kind != "IDENTITY"]
+    return [op for op in graph.main.all_operators() if op.kind != "IDENTITY"]
 
 
 @pytest.mark.parametrize("kind", sorted(RECIPES))
@@ -47,10 +47,8 @@ def test_a_network_keeps_its_size_and_names_and_is_the_same_bytes_each_time(dtyp
     source = MODELS / f"digits_{dtype}.tosa"
     first = bridge.convert(source, tmp_path / f"first{suffix}")
     assert first.report.complete
-    assert (
-        first.files[0].read_bytes()
-        == bridge.convert(source, tmp_path / f"b{suffix}", verify=False).files[0].read_bytes()
-    )
+    second = bridge.convert(source, tmp_path / f"second{suffix}", verify=False)
+    assert first.files[0].read_bytes() == second.files[0].read_bytes()
     again = bridge.convert(first.files[0], tmp_path / "again.tosa", verify=False)
     assert [port.name for port in (*again.inputs, *again.outputs)] == ["image", "probabilities"]
     before = Counter(op.kind for op in every(reading.read(source.read_bytes())))
@@ -94,20 +92,22 @@ def test_inputs_that_the_source_leaves_undefined_do_not_fail_the_result(tmp_path
 
 
 def delay_line():
-    """Returns the input of two runs ago. No write depends on the read of its own variable."""
+    """Returns the input of two runs ago. No write depends on the read of its own variable.
+
+    One variable has the name of the input, and the other that of MLIR's function.
+    """
     s = Sketch()
-    x, newer, older = s.input("int8", 3), Tensor("a", DType.INT8, (3,)), Tensor("b", DType.INT8, (3,))
-    s.operators += [Operator("VARIABLE_READ", [], [t], {"name": name}) for t, name in ((newer, "x0"), (older, "z"))]
-    s.many("VARIABLE_WRITE", [newer], [], name="z")
-    s.many("VARIABLE_WRITE", [x], [], name="x0")
+    x, newer, older = s.input("int8", 3), s.read("x0", "int8", 3), s.read("main", "int8", 3)
+    s.write("main", newer)
+    s.write("x0", x)
     y = s.op("CONCAT", older, x, axis=0)
-    return Graph(s.block(y), {"x0": const([1, 2, 3], "int8", "x0"), "z": const([4, 5, 6], "int8", "z")})
+    return Graph(s.block(y), {"x0": const([1, 2, 3], "int8", "x0"), "main": const([4, 5, 6], "int8", "main")})
 
 
 @pytest.mark.parametrize("to", ["tosa", "mlir"])
 def test_the_new_states_are_verified(to, tmp_path):
     report = check(saved(delay_line(), tmp_path), to, exact=True).report
-    assert [output.name for output in report.legs[1].outputs][1:] == ["state x0", "state z"]
+    assert [output.name for output in report.legs[1].outputs][1:] == ["state x0", "state main"]
 
 
 def test_the_schema_takes_our_json(tmp_path):

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from bridge.tosa.graph import DType
+from bridge.tosa.operators import OPERATORS
 from tests.frontends.tosa.both import agree, assert_close, converted, saved, spread
-from tests.tosa.graphs import NAN, RESCALING, Sketch, const, shape
+from tests.tosa.graphs import NAN, RESCALING, UNPADDED, Sketch, const, shape
 
 SPECIAL = [np.nan, -np.inf, np.inf, -1.5, 0.0, 2.0]
-PLAIN = {"pad": (0,) * 4, "stride": (1, 1), "dilation": (1, 1), "local_bound": False}
 
 
 def comparing(dtype, values, mode):
@@ -64,13 +64,8 @@ def test_casts_of_every_bit_pattern(dtype, tmp_path):
         values = values[~np.isnan(values)]  # its cast to an integer is undefined
     s = Sketch()
     x = s.input(dtype, len(values))
-    targets = (
-        "fp16 bf16 fp32"
-        if "fp8" in dtype
-        else "int8 int16 int32 fp8e4m3 fp8e5m2 fp32" + " fp16 bf16" * (dtype == "fp32")
-    )
-    for to in targets.split():
-        if to != dtype:
+    for source, to in OPERATORS["CAST"].modes:
+        if source is DType(dtype) and to is not DType.INT64:
             s.op("CAST", x, to=to)
     agree(s.graph(), [values], tmp_path, exact=True)
 
@@ -101,7 +96,7 @@ def test_long_sums_of_extremes_do_not_saturate(dtype, to, tmp_path):
     values = np.repeat(np.array([ends.min, ends.max], ends.dtype), depth).reshape(1, 2, 1, depth)
     x, weights = s.input(dtype, *values.shape), const(np.repeat([-128, 127], depth).reshape(2, 1, 1, depth), "int8")
     zeros = const([127 * (dtype == "int8")], dtype), const([-128], "int8")
-    s.op("CONV2D", x, weights, const([0], to), *zeros, to=to, acc_type=DType(to), **PLAIN)
+    s.op("CONV2D", x, weights, const([0], to), *zeros, to=to, acc_type=DType(to), **UNPADDED)
     rows, columns = s.op("RESHAPE", x, shape(1, 2, depth)), s.op("RESHAPE", x, shape(1, depth, 2))
     s.op("MATMUL", rows, columns, zeros[0], zeros[0], to=to)
     graph = s.graph(s.operators[0].outputs[0], s.operators[-1].outputs[0])

@@ -262,7 +262,7 @@ def _(t, dtype, index):
 def trial(kind, seed):
     t = Trial(kind, seed)
     for types, needs in OPERATORS[kind].modes.items():
-        # The reference model runs the 1.1 draft's int64 for few operators; test_int64.py has NumPy's answers.
+        # The reference model runs the 1.1 draft's int64 for few operators; test_extremes.py has NumPy's answers.
         if "EXT-INT64" not in needs:
             for _ in range(4 if "CONV" in kind or "POOL" in kind or kind == "RESIZE" else 1):
                 RECIPES[kind](t, *(dtype.value for dtype in types))
