@@ -1,7 +1,7 @@
 """Gives convolutions, pooling and resizing their channels last, and their weights TOSA's layout.
 
 Each becomes a composite whose kind ends in `Last`, between Transposes that `layout` then cancels. They must be in the
-plain form that `decompose.windows` leaves.
+plain form that `decompose.convolutions` and `decompose.pooling` leave.
 """
 
 import onnx_ir as ir

@@ -31,6 +31,7 @@ from bridge.hub.refusals import refuse
 from bridge.hub.values import FLOAT32, dtype_of, mark_of, outranks, shape_of, static_shape
 from bridge.options import Options
 
+# The modules register their layers as they are imported.
 __all__ = [
     "LAYERS",
     "arithmetic",

@@ -11,7 +11,7 @@ from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.backends.ncnn.net import Blob, Params
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.resize import grids_of
-from bridge.hub.sampling import resize_positions
+from bridge.hub.sampling import resized_axes
 from bridge.hub.values import constant, static_shape
 
 _INTERP_TYPES = {"nearest": 1, "linear": 2, "cubic": 3}
@@ -27,11 +27,22 @@ def _grid_resize(b: Lowering, x: ir.Value, *, mode: str, **fields: Sequence[int]
 
 @LAYERS.register("Resize")
 def _resize(
-    b: Lowering, x: ir.Value, *targets: ir.Value | None, mode: str = "nearest", **rules: object
+    b: Lowering,
+    x: ir.Value,
+    *targets: ir.Value | None,
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+    **rules: object,
 ) -> Blob | ir.Value:
     if mode == "cubic" and (rules.get("cubic_coeff_a", -0.75) != -0.75 or rules.get("exclude_outside")):
         raise UnsupportedError("ncnn's bicubic resizing has the coefficient -0.75 and repeats the border")
-    return _resample(b, x, resize_positions(b.source), mode)
+    axes = resized_axes(b.source)
+    if any(axis.rule == "tf_crop_and_resize" for axis in axes):
+        raise UnsupportedError("it crops; slice the image first, and give the Resize plain sizes")
+    if rules.get("antialias") and any(axis.scale < 1 for axis in axes):
+        raise UnsupportedError("it shrinks with antialiasing; export it without, or resize outside the model")
+    positions = [axis.nearest(nearest_mode) if mode == "nearest" else axis.positions(np.float64) for axis in axes]
+    return _resample(b, x, positions, mode)
 
 
 def _resample(b: Lowering, x: ir.Value, positions: list[np.ndarray], mode: str) -> Blob | ir.Value:
@@ -59,7 +70,7 @@ def _resample_image(b: Lowering, x: ir.Value, positions: list[np.ndarray], mode:
     image, new_sizes = b.blob(x, (channels, *sizes)), [len(each) for each in positions]
     axes = list(zip(positions, sizes, strict=True))
     for corners in (False, True):
-        if all(_is_interps(wanted, size, mode, corners) for wanted, size in axes):
+        if all(_is_interp_grid(wanted, size, mode, corners) for wanted, size in axes):
             params: Params = {0: _INTERP_TYPES[mode], 3: new_sizes[0], 4: new_sizes[1], 6: int(corners)}
             return b.layer("Interp", [image], params, (channels, *new_sizes))
     if mode == "cubic":
@@ -76,7 +87,8 @@ def _resample_image(b: Lowering, x: ir.Value, positions: list[np.ndarray], mode:
     return sample(b, image, b.blob(grid, (2, *new_sizes)), NEAREST if mode == "nearest" else LINEAR)
 
 
-def _is_interps(wanted: np.ndarray, size: int, mode: str, corners: bool) -> bool:
+def _is_interp_grid(wanted: np.ndarray, size: int, mode: str, corners: bool) -> bool:
+    """Whether the Interp layer reads an axis of this size at the wanted positions."""
     count = len(wanted)
     steps = np.arange(count)
     if mode == "nearest":
@@ -91,4 +103,5 @@ def _is_interps(wanted: np.ndarray, size: int, mode: str, corners: bool) -> bool
 
 
 def _is_subdivision(wanted: np.ndarray, size: int) -> bool:
+    """Whether the positions start on the first element and part the axis evenly: the rule "asymmetric"."""
     return np.allclose(np.minimum(wanted, size - 1), np.minimum(np.arange(len(wanted)) * size / len(wanted), size - 1))

@@ -16,6 +16,7 @@ from bridge.hub.model import COMPOSITE_DOMAIN
 from bridge.hub.refusals import blocker
 from bridge.hub.values import attributes_of
 
+# The modules register their expansions as they are imported.
 __all__ = ["EXPANSIONS", "bits", "expand", "expand_all", "floats", "linear", "resize", "scaling"]
 
 

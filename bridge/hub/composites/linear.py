@@ -3,7 +3,6 @@
 8-bit data accumulates in int32 and int16 data in int64. Zero points are attributes.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +19,7 @@ from bridge.hub.model import Shape
 from bridge.hub.values import constant, dtype_of, new_value, rank_of, shape_of, static_shape, static_sizes
 
 
-def _accumulator(x: ir.Value) -> np.dtype:
+def accumulator_of(x: ir.Value) -> np.dtype:
     return np.dtype(np.int32 if dtype_of(x).itemsize == 1 else np.int64)
 
 
@@ -42,12 +41,12 @@ def int_conv(
     """ONNX's Conv or ConvTranspose on centred integers. `window` holds strides, pads, dilations and group."""
     kind, spatial = "ConvTranspose" if transposed else "Conv", rank_of(x) - 2
     window = {"strides": [1] * spatial, "dilations": [1] * spatial, "pads": [0] * 2 * spatial, "group": 1} | window
-    result = _accumulator(x), _shape_as_float(kind, [x, weight], **window)
+    result = accumulator_of(x), _shape_as_float(kind, [x, weight], **window)
     return b.composite(f"Int{kind}", [x, weight, bias], result, input_zp=input_zp, weight_zp=weight_zp, **window)
 
 
 def int_matmul(b: Builder, x: ir.Value, y: ir.Value, *, input_zp: int, weight_zp: int) -> ir.Value:
-    result = _accumulator(x), _shape_as_float("MatMul", [x, y])
+    result = accumulator_of(x), _shape_as_float("MatMul", [x, y])
     return b.composite("IntMatMul", [x, y], result, input_zp=input_zp, weight_zp=weight_zp)
 
 
@@ -91,18 +90,21 @@ def _convolve_words(
 ) -> ir.Value:
     """ONNX convolves no int16, so the high and the low bytes go apart. Pieces of the kernel keep sums in int32."""
     unsigned = b.op("Add", b.cast(x, np.int32), 32768)
-    zero = divmod(input_zp + 32768, 256)
+    zeros = divmod(input_zp + 32768, 256)
     halves = b.cast(b.op("Div", unsigned, 256), np.uint8), b.cast(b.op("Mod", unsigned, 256), np.uint8)
     _, depth, *kernel = static_shape(weight)
     piece = max(1, 2**31 // (255 * 255) // math.prod(kernel)) if window["group"] == 1 else depth
+
+    def channels(value: ir.Value, start: int) -> ir.Value:
+        return b.op("Slice", value, [start], [start + piece], [1]) if piece < depth else value
+
     total = None
-    for start, (half, half_zero, worth) in itertools.product(
-        range(0, depth, piece), zip(halves, zero, (256, 1), strict=True)
-    ):
-        operands = [b.op("Slice", v, [start], [start + piece], [1]) if piece < depth else v for v in (half, weight)]
-        part = b.cast(_convolve_bytes(b, operands[0], operands[1], half_zero, weight_zp, **window), np.int64)
-        part = b.op("Mul", part, worth) if worth > 1 else part
-        total = part if total is None else b.op("Add", total, part)
+    for start in range(0, depth, piece):
+        for half, half_zero, worth in zip(halves, zeros, (256, 1), strict=True):
+            part = _convolve_bytes(b, channels(half, start), channels(weight, start), half_zero, weight_zp, **window)
+            part = b.cast(part, np.int64)
+            part = b.op("Mul", part, worth) if worth > 1 else part
+            total = part if total is None else b.op("Add", total, part)
     assert total is not None
     return total
 
@@ -126,18 +128,18 @@ def _conv(
 
 
 def _spread(b: Builder, x: ir.Value, strides: Sequence[int], fill: int) -> ir.Value:
-    """Puts `stride - 1` fillers after each element of the spatial axes."""
+    """Puts `stride - 1` fillers after each element of the spatial axes. Any size may be dynamic."""
     for axis, stride in enumerate(strides, 2):
-        if stride > 1:
-            rank, after = rank_of(x), shape_of(x)[axis + 1 :]
-            x = b.op("Pad", b.op("Unsqueeze", x, [rank]), [0] * (2 * rank + 1) + [stride - 1], fill)
-            x = b.transpose(x, [*range(axis + 1), rank, *range(axis + 1, rank)])
-            sizes = b.op("Slice", b.shape(x), [axis + 2], [rank + 1]) if None in after else constant(after, np.int64)
-            merged = b.op("Concat", [0] * axis + [-1], sizes, axis=0)
-            old = shape_of(x)
-            size = old[axis]
-            new_shape = (*old[:axis], None if size is None else size * stride, *after)
-            x = b.node("Reshape", [x, merged], [(dtype_of(x), new_shape)], {})[0]
+        if stride == 1:
+            continue
+        rank, before, size, after = rank_of(x), shape_of(x)[:axis], shape_of(x)[axis], shape_of(x)[axis + 1 :]
+        # The fillers lie along a new last axis, which then moves behind this one and merges with it.
+        x = b.op("Pad", b.op("Unsqueeze", x, [rank]), [0] * (2 * rank + 1) + [stride - 1], fill)
+        x = b.transpose(x, [*range(axis + 1), rank, *range(axis + 1, rank)])
+        sizes = b.op("Slice", b.shape(x), [axis + 2], [rank + 1]) if None in after else constant(after, np.int64)
+        merged = b.op("Concat", [0] * axis + [-1], sizes, axis=0)
+        shape = (*before, None if size is None else size * stride, *after)
+        (x,) = b.node("Reshape", [x, merged], [(dtype_of(x), shape)], {})
     return x
 
 
@@ -192,20 +194,25 @@ def _average_pool(
     (channels,) = static_sizes(shape_of(x)[1:2])
     ones = constant(np.ones((channels, 1, *kernel_shape), np.uint8))
     total = b.cast(_conv(b, x, ones, input_zp=input_zp, weight_zp=0, group=channels, **window), np.int64)
-    sizes = [size for size in shape_of(x)[2:] if size is not None]
-    if not any(window["pads"]):
-        count = constant(math.prod(kernel_shape), np.int64)
-    elif len(sizes) == len(kernel_shape):
-        count = constant(window_counts(sizes, kernel_shape, window["strides"], window["pads"]))
-    else:
-        real = b.op("Add", b.op("Mul", b.cast(x, np.uint8), 0), 1)
-        count = b.cast(_conv(b, real, ones, input_zp=0, weight_zp=0, group=channels, **window), np.int64)
+    count = _count_real(b, x, ones, kernel_shape, window)
     # Only an origin with an accumulator is TOSA's, and its reciprocal is off by 2^-30 of the total at most.
     if "acc_type" in b.origin.extras and math.prod(kernel_shape) * 256 ** dtype_of(x).itemsize >= 2**29:
         mean = _times_reciprocal(b, total, count)
     else:
         mean = divide_to_nearest(b, total, count)
     return saturate(b, b.offset(mean, output_zp), dtype_of(x))
+
+
+def _count_real(
+    b: Builder, x: ir.Value, ones: ir.Value, kernel_shape: Sequence[int], window: dict[str, Any]
+) -> ir.Value:
+    """`window_counts` as int64; for an image of a dynamic size, it is the sum over an image of ones."""
+    if not any(window["pads"]):
+        return constant(math.prod(kernel_shape), np.int64)
+    if None not in (sizes := shape_of(x)[2:]):
+        return constant(window_counts(static_sizes(sizes), kernel_shape, window["strides"], window["pads"]))
+    image = b.op("Add", b.op("Mul", b.cast(x, np.uint8), 0), 1)
+    return b.cast(_conv(b, image, ones, input_zp=0, weight_zp=0, group=static_shape(ones)[0], **window), np.int64)
 
 
 def _times_reciprocal(b: Builder, total: ir.Value, count: ir.Value) -> ir.Value:

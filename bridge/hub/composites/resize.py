@@ -8,6 +8,8 @@ import onnx_ir as ir
 
 from bridge.hub.builder import Builder
 from bridge.hub.composites.expansions import EXPANSIONS
+from bridge.hub.composites.linear import accumulator_of
+from bridge.hub.sampling import ResizedAxis
 from bridge.hub.values import constant, dtype_of, is_float, shape_of, static_sizes
 
 
@@ -52,9 +54,7 @@ def grid_resize(b: Builder, x: ir.Value, grids: Sequence[Grid], mode: str) -> ir
 
 def grid_composite(b: Builder, x: ir.Value, grids: Sequence[Grid], mode: str) -> ir.Value:
     """As `grid_resize`, but never ONNX's Resize."""
-    dtype = dtype_of(x)
-    if mode == "linear" and not is_float(dtype):
-        dtype = np.dtype(np.int32 if dtype.itemsize == 1 else np.int64)
+    dtype = accumulator_of(x) if mode == "linear" and not is_float(dtype_of(x)) else dtype_of(x)
     fields = {f"{name}s": [getattr(grid, name) for grid in grids] for name in ("unit", "step", "offset", "size")}
     shape = (*shape_of(x)[:2], *fields["sizes"])
     return b.composite("GridResize", [x], (dtype, shape), mode=mode, **fields)
@@ -62,32 +62,33 @@ def grid_composite(b: Builder, x: ir.Value, grids: Sequence[Grid], mode: str) ->
 
 def _as_standard(b: Builder, x: ir.Value, grids: Sequence[Grid], mode: str) -> ir.Value | None:
     axes = list(zip(grids, image_size(x), strict=True))
-    sizes, spatial = [grid.size for grid in grids], list(range(2, len(grids) + 2))
     if mode == "nearest":
         # Only whole factors: with others, runtimes round the positions in float and pick different neighbours.
-        if all(g.size % n == 0 and np.array_equal(g.nearest(n), np.arange(n).repeat(g.size // n)) for g, n in axes):
-            rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-            return _resize(b, x, sizes, spatial, mode="nearest", **rule)
-        return None
-    for name, locate in _STANDARD_POSITIONS.items():
-        if all(
-            np.ptp(np.clip([g.positions() / g.unit, locate(np.arange(g.size), n, g.size)], 0, n - 1), 0).max() < 1e-9
-            for g, n in axes
-        ):
-            return _resize(b, x, sizes, spatial, mode="linear", coordinate_transformation_mode=name)
+        if not all(_repeats_each_input(grid, length) for grid, length in axes):
+            return None
+        return _resize(b, x, grids, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    for rule in ("half_pixel", "align_corners", "asymmetric"):
+        if all(_follows(rule, grid, length) for grid, length in axes):
+            return _resize(b, x, grids, mode="linear", coordinate_transformation_mode=rule)
     return None
 
 
-def _resize(b: Builder, x: ir.Value, sizes: list[int], spatial: list[int], **attributes: str) -> ir.Value:
-    full = b.op("Concat", b.op("Slice", b.shape(x), [0], [spatial[0]]), sizes, axis=0)
+def _repeats_each_input(grid: Grid, length: int) -> bool:
+    factor, rest = divmod(grid.size, length)
+    return not rest and np.array_equal(grid.nearest(length), np.arange(length).repeat(factor))
+
+
+def _follows(rule: str, grid: Grid, length: int) -> bool:
+    """Whether the grid has the positions that ONNX's rule gives. Past the border, all read the same."""
+    standard = ResizedAxis(length, grid.size, grid.size / length, rule).positions(np.float64)
+    ours, theirs = np.clip([grid.positions() / grid.unit, standard], 0, length - 1)
+    return np.allclose(ours, theirs, rtol=0, atol=1e-9)
+
+
+def _resize(b: Builder, x: ir.Value, grids: Sequence[Grid], **attributes: str) -> ir.Value:
+    sizes = [grid.size for grid in grids]
+    full = b.op("Concat", b.op("Slice", b.shape(x), [0], [2]), sizes, axis=0)
     return b.node("Resize", [x, None, None, full], [(dtype_of(x), (*shape_of(x)[:2], *sizes))], attributes)[0]
-
-
-_STANDARD_POSITIONS = {
-    "half_pixel": lambda i, old, new: (i + 0.5) * old / new - 0.5,
-    "align_corners": lambda i, old, new: i * (old - 1) / max(new - 1, 1),
-    "asymmetric": lambda i, old, new: i * old / new,
-}
 
 
 @EXPANSIONS.register("GridResize")
@@ -98,7 +99,7 @@ def _grid_resize(b: Builder, x: ir.Value, *, mode: str, **fields: Sequence[int])
             x = b.op("Gather", x, grid.nearest(length), axis=axis)
         return x
     dtype = dtype_of(x)
-    x = b.cast(x, np.float32 if is_float(dtype) else np.int32 if dtype.itemsize == 1 else np.int64)
+    x = b.cast(x, np.float32 if is_float(dtype) else accumulator_of(x))
     for axis, (grid, length) in axes:
         index, share = np.divmod(grid.positions(), grid.unit)
         parts = []

@@ -12,32 +12,35 @@ from bridge.hub.values import attributes_of, dtype_of, inputs_of, is_static, sha
 from bridge.passes.decompose import (
     activations,
     arithmetic,
+    convolutions,
     movement,
     norms,
+    pooling,
     products,
     quantization,
     recurrent,
     reductions,
     resizing,
     sampling,
-    windows,
 )
 from bridge.passes.decompose.rules import RULES, Step
 
+# The modules register their rules as they are imported.
 __all__ = [
     "RULES",
     "activations",
     "arithmetic",
+    "convolutions",
     "decompose",
     "movement",
     "norms",
+    "pooling",
     "products",
     "quantization",
     "recurrent",
     "reductions",
     "resizing",
     "sampling",
-    "windows",
 ]
 
 

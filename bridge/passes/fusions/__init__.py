@@ -9,7 +9,7 @@ from bridge.hub.builder import Builder
 from bridge.hub.editing import Rule, prune, rewrite
 from bridge.hub.model import Hub
 from bridge.hub.values import FLOAT32, dtype_of
-from bridge.passes.fusions import activations, affine, gates, norms, windows
+from bridge.passes.fusions import activations, affine, gates, norms, reductions, windows
 from bridge.passes.fusions.norm_layers import Abilities
 
 
@@ -17,7 +17,7 @@ def fuse(hub: Hub, *, rms_norm: bool = True, transposed_norms: bool = True) -> N
     """Activations go first: the constants in their patterns would otherwise vanish into the weights before them."""
     fuse_gates(hub)
     _apply(hub, activations.RULES)
-    _apply(hub, windows.RULES)
+    _apply(hub, windows.RULES | reductions.RULES)
     _apply(hub, norms.rules(Abilities(rms_norm, transposed_norms)))
     _apply(hub, affine.rules(keep_whole_weights=hub.needs_fp32))
 

@@ -17,6 +17,7 @@ from bridge.passes.integer import arithmetic, dynamic, linear, norms, softmax, t
 from bridge.passes.integer.layers import KERNELS, Layer, find_layer
 from bridge.passes.integer.signs import make_signed
 
+# The modules register their kernels as they are imported.
 __all__ = [
     "KERNELS",
     "arithmetic",

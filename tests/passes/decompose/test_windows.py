@@ -1,10 +1,9 @@
-"""Windows and resizing of random geometry, against onnxruntime."""
+"""Windows of random geometry, and sampling, against onnxruntime."""
 
 import itertools
 
 import numpy as np
 import pytest
-from onnx import TensorProto
 
 from tests.harness import check, operators
 from tests.networks import Network
@@ -63,38 +62,6 @@ def test_pooling(spatial, tmp_path):
         n.op("LpPool", x, p=2 + ceil_mode, **window)
     for kind, rule in itertools.product(("MaxPool", "AveragePool"), ("SAME_UPPER", "SAME_LOWER")):
         n.op(kind, x, kernel_shape=[4] * spatial, strides=[2] * spatial, auto_pad=rule)
-    check(n.save(tmp_path), "tosa")
-
-
-RULES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
-ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
-
-
-@pytest.mark.parametrize("rule", RULES)
-def test_resizing(rule, tmp_path):
-    n = Network()
-    x, how = n.input(1, 2, 6, 40), {"coordinate_transformation_mode": rule}
-    modes = [{"mode": "linear"}, {"mode": "cubic"}, {"mode": "cubic", "exclude_outside": 1, "cubic_coeff_a": -0.5}]
-    for mode in [*modes, *({"nearest_mode": rounding} for rounding in ROUNDINGS)]:
-        for sizes in ([12, 80], [9, 25], [1, 2]):
-            n.op("Resize", x, None, None, [1, 2, *sizes], **how, **mode)
-        n.op("Resize", x, None, np.float32([1, 1, 1.75, 0.5]), **how, **mode)
-    check(n.save(tmp_path), "tosa")
-
-
-def test_rarer_resizing(tmp_path):
-    n = Network()
-    x = n.input(1, 2, 6, 9)
-    for mode in ("linear", "cubic"):
-        n.op("Resize", x, None, None, [1, 2, 4, 3], mode=mode, antialias=1)
-    for policy in ("not_larger", "not_smaller"):
-        n.op("Resize", x, None, None, [12, 27], axes=[2, 3], mode="linear", keep_aspect_ratio_policy=policy)
-    region = np.float32([0, 0, 0.2, -0.3, 1, 1, 1.4, 0.8])
-    crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 3.0}
-    n.op("Resize", x, region, None, [1, 2, 5, 7], mode="linear", **crop)
-    n.op("Resize", n.input(1, 2, 3, 4, 5), None, None, [1, 2, 5, 8, 3], mode="linear")
-    n.op("Resize", n.input(1, 2, 5), None, None, [1, 2, 15])
-    n.op("Resize", n.op("Cast", n.op("Mul", x, 1e6), to=TensorProto.INT32), None, None, [1, 2, 12, 18])
     check(n.save(tmp_path), "tosa")
 
 

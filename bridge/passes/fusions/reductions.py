@@ -1,0 +1,49 @@
+"""Reductions in a row become one, and a sum that is divided by its count becomes a mean."""
+
+import math
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from bridge.hub.builder import Builder
+from bridge.hub.editing import Rule
+from bridge.hub.values import (
+    attributes_of,
+    axes_of,
+    data_of,
+    inputs_of,
+    private_producer,
+    producer,
+    shape_of,
+)
+from bridge.passes.fusions.matching import is_near, with_number
+
+
+def _kept_axes(node: ir.Node | None) -> list[int] | None:
+    """The axes of a reduction that keeps its rank."""
+    return axes_of(node) if node is not None and attributes_of(node).get("keepdims", 1) else None
+
+
+def _one_reduction(b: Builder, node: ir.Node) -> ir.Value | None:
+    first = private_producer(node.inputs[0], node.op_type)
+    if first is None or not (inner := _kept_axes(first)) or not (outer := _kept_axes(node)):
+        return None
+    return b.op(node.op_type, inputs_of(first)[0], sorted({*inner, *outer}))
+
+
+def _mean(b: Builder, node: ir.Node) -> ir.Value | None:
+    value, factor = with_number(node) or (None, 0)
+    if (total := private_producer(value, "ReduceSum")) is None or not (axes := axes_of(total)):
+        return None
+    x = inputs_of(total)[0]
+    count = math.prod(shape_of(x)[axis] or 0 for axis in axes)
+    # Whole sums that are scaled and then rounded down must stay exact.
+    if not is_near(factor * count, 1) or data_of(x) is not None or producer(x, "Floor", "Round"):
+        return None
+    return Builder.at(node, total).op("ReduceMean", *total.inputs, **attributes_of(total))
+
+
+RULES: dict[str, Sequence[Rule]] = {
+    **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), (_one_reduction,)),
+    **dict.fromkeys(("Div", "Mul"), (_mean,)),
+}
