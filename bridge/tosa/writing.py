@@ -1,5 +1,6 @@
 """Prints a graph as a TOSA 1.0 file. The same graph always gives the same bytes."""
 
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -26,6 +27,8 @@ def to_json(graph: Graph) -> str:
 
 def _document(graph: Graph) -> Document:
     """Each block is a region of its own, as Arm's tools expect."""
+    if graph.upgraded:
+        graph = replace(graph, main=_without_int48_reshapes(graph.main))
     names = Names()
     block_names = {graph.main: names.claim("main")}
     for block in graph.main.walk():
@@ -38,14 +41,18 @@ def _document(graph: Graph) -> Document:
     return {"version": {"_major": 1, "_minor": 0, "_patch": 0, "_draft": False}, "regions": regions}
 
 
-def _without_int48_reshapes(block: Block) -> tuple[list[Operator], list[Tensor]]:
+def _without_int48_reshapes(block: Block) -> Block:
     """So that an upgraded graph can be run at all, a returned int48 FULLY_CONNECTED keeps the shape [N, 1, 1, C]."""
     read = {tensor for op in block.operators for tensor in op.inputs}
-    sources = {
-        op.outputs[0]: op.inputs[0] for op in block.operators if reshapes_int48(op) and op.outputs[0] not in read
-    }
-    operators = [op for op in block.operators if sources.keys().isdisjoint(op.outputs)]
-    return operators, [sources.get(tensor, tensor) for tensor in block.outputs]
+    operators, unshaped = [], {}
+    for op in block.operators:
+        if reshapes_int48(op) and op.outputs[0] not in read:
+            source, result = op.inputs[0], op.outputs[0]
+            unshaped[result] = replace(result, shape=source.shape)
+            operators.append(Operator("IDENTITY", [source], [unshaped[result]], location=op.location))
+        else:
+            operators.append(op)
+    return Block(block.name, block.inputs, [unshaped.get(tensor, tensor) for tensor in block.outputs], operators)
 
 
 class _BlockPrinter:
@@ -61,16 +68,13 @@ class _BlockPrinter:
     def block(self, block: Block) -> Document:
         # The interface is declared first, so that it keeps its names.
         inputs = [self.value(tensor) for tensor in block.inputs]
-        operators, results = block.operators, block.outputs
-        if self.graph.upgraded and block is self.graph.main:
-            operators, results = _without_int48_reshapes(block)
         outputs, copies = [], []
-        for tensor in results:
+        for tensor in block.outputs:
             if tensor in self.declared:  # an input, or returned before: each output needs a tensor of its own
                 copies.append(Operator("IDENTITY", [tensor], [Tensor(tensor.name, tensor.dtype, tensor.shape)]))
                 tensor = copies[-1].outputs[0]
             outputs.append(self.value(tensor))
-        for op in (*operators, *copies):
+        for op in (*block.operators, *copies):
             self.operator(op)
         return {
             "name": self.block_names[block],

@@ -37,6 +37,20 @@ def test_an_old_file_keeps_its_unsigned_output_and_the_report_names_the_upgrade(
     assert_close(converted(source)(np.int8([[1, -4]]))[0], np.uint8([[190, 141, 77]]))
 
 
+def test_an_old_int48_fully_connected_is_verified_in_onnx_and_refused_as_tosa(tmp_path):
+    tensors = [
+        old_files.tensor("x", "INT16", [1, 2]),
+        old_files.tensor("w", "INT8", [3, 2], old_files.raw([[1, 2], [3, 4], [-5, 6]], np.int8)),
+        old_files.tensor("b", "INT48", [3], old_files.raw(range(18), np.uint8)),
+        old_files.tensor("y", "INT48", [1, 3]),
+    ]
+    main = old_files.block(tensors, [old_files.op("FULLY_CONNECTED", "x w b", "y", input_zp=0)])
+    (source := tmp_path / "old.tosa").write_bytes(old_files.as_binary(main))
+    check(source, "onnx", exact=True, layers=True)
+    with pytest.raises(bridge.UnsupportedError, match="RESHAPE with int48"):
+        bridge.convert(source, tmp_path / "new.tosa")
+
+
 def test_state_is_an_input_with_a_default_and_an_output(tmp_path):
     run, x = converted(saved(graphs.variables(), tmp_path)), np.float32([10, 20])
     before, _, state = run(x)
