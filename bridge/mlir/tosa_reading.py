@@ -92,7 +92,8 @@ class _Reader:
         if not isinstance(kind, TensorType) or held is None or held.name not in _DTYPES:
             raise self.program.unsupported(op, f"TOSA 1.0 has no {kind}; export the model with types that it has")
         if kind.shape is None:
-            raise self.program.unsupported(op, f"{name} has no rank; run tosa-opt --tosa-infer-shapes on the file")
+            way_out = "run LLVM's mlir-opt --tosa-infer-shapes on the file"
+            raise self.program.unsupported(op, f"{name} has no rank; {way_out}")
         limits.check_size(name, kind.shape)
         if held.name == "f64":
             self.warnings = [_NARROWED]
