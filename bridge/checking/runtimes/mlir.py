@@ -48,5 +48,4 @@ def target_of(graph: Graph) -> str:
 
 def _joins_int16(graph: Graph) -> bool:
     """TOSA 1.0.2 allows CONCAT of int16, and LLVM's validator does not."""
-    operators = (op for block in graph.main.walk() for op in block.operators)
-    return any(op.kind == "CONCAT" and op.inputs[0].dtype is DType.INT16 for op in operators)
+    return any(op.kind == "CONCAT" and op.inputs[0].dtype is DType.INT16 for op in graph.main.all_operators())

@@ -21,6 +21,8 @@ from bridge.tosa.levels import HIGHEST_RANK
 from bridge.tosa.reading import read
 from bridge.tosa.writing import write_flatbuffer
 
+_UNDEFINED = "TOSA leaves the result undefined for these inputs; give real ones with --inputs or --input-range"
+
 
 def call_tool(name: str, arguments: Sequence[object], folder: Path, timeout: float) -> None:
     if (program := tools.program(name)) is None:
@@ -35,7 +37,8 @@ def call_tool(name: str, arguments: Sequence[object], folder: Path, timeout: flo
     if done.returncode:
         lines = (done.stderr + done.stdout).decode(errors="replace").strip().splitlines()
         cause = next((line for line in lines if "error" in line.lower() or "REQUIRE" in line), "".join(lines[-1:]))
-        raise RunFailure(" ".join(cause.split())[:400] or f"{name} ended with status {done.returncode}")
+        cause = " ".join(cause.split())[:400] or f"{name} ended with status {done.returncode}"
+        raise RunFailure(f"{cause}; {_UNDEFINED}" if "REQUIRE" in cause else cause)
 
 
 class TosaRunner(Runner):
@@ -46,7 +49,7 @@ class TosaRunner(Runner):
     ) -> None:
         if tools.program("tosa_reference_model") is None:
             raise NotRunnable(f"Arm's reference model is not installed: {tools.INSTALL}")
-        for op in (op for block in graph.main.walk() for op in block.operators):
+        for op in graph.main.all_operators():
             if op.kind == "CUSTOM":
                 raise NotRunnable("no runtime here knows its CUSTOM operators")
             if any(len(tensor.shape) > HIGHEST_RANK for tensor in (*op.inputs, *op.outputs)):
@@ -119,7 +122,7 @@ class TosaRunner(Runner):
 
 def for_source(file: ModelFile, hub: Hub, options: Options, worker: Worker) -> Runner:
     graph = read(file.data)
-    is_current = not graph.upgraded and file.data[4:8] == b"TOSA"
+    is_current = not graph.upgraded and binary.recognises(file.data)
     if options.outputs is None:
         runner = TosaRunner(graph, file.path if is_current else None, hub, worker)
     else:

@@ -102,7 +102,7 @@ def test_a_sum_that_cannot_overflow_gets_none(build, tmp_path):
 def test_a_sum_that_does_overflow_fails_verification(tmp_path):
     n = Network()
     n.op("MatMul", n.input(3, 8, dtype=np.int32), np.full((8, 2), 2**22, np.int32))
-    with pytest.raises(bridge.VerificationError, match=r"REQUIRE\(\) fails"):
+    with pytest.raises(bridge.VerificationError, match=r"REQUIRE\(\) fails.*--input-range"):
         check(n.save(tmp_path), "tosa")
     check(n.save(tmp_path), "tosa", exact=True, input_range=(-60, 60))
 
