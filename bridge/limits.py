@@ -12,8 +12,11 @@ MAX_RANK = 16
 MAX_ELEMENTS = 2**31  # of one tensor
 MAX_NESTING = 32  # of branches and loop bodies
 MAX_INLINED = 1_000_000  # nodes that the calls of functions may unfold into
+MAX_INLINED_TFLITE = 200_000  # operators beyond the file's own, which calls and unrolled loops may add
 MAX_UNROLLED = 100_000  # operators lowered in all, after which a loop stays a loop
 MAX_REUSE = 16  # how many times its own size a file may stand for, by pointing at the same bytes or block repeatedly
+# A sparse tensor may unfold to the larger of these: so many elements, or so many for each byte that is stored.
+FREE_SPARSE_ELEMENTS, MAX_SPARSITY = 2**24, 1000
 # Bytes of splats, folded constants and initial states in all: so many, and so many more for each byte of the model.
 FREE_GROWTH, GROWTH_PER_BYTE = 2**30, 64
 

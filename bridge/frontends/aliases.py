@@ -12,6 +12,7 @@ def wanted_names(options: Options) -> frozenset[str]:
     return frozenset(name for each in options.outputs or () for name in (each, *each.split(",")))
 
 
-def markable(b: Builder, value: ir.Value) -> ir.Value:
+def markable(b: Builder, value: ir.Value, name: str) -> ir.Value:
     """A value has one mark, and an input has none. So a wanted name gets a copy, if the value cannot carry it."""
-    return b.copy(value) if value.is_graph_input() or mark_of(value) is not None else value
+    is_taken = (mark := mark_of(value)) is not None and mark.name != name
+    return b.copy(value) if is_taken or value.is_graph_input() else value

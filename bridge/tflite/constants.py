@@ -5,11 +5,8 @@ import math
 import numpy as np
 
 from bridge.errors import InvalidModelError, UnsupportedError
+from bridge.limits import FREE_SPARSE_ELEMENTS, MAX_SPARSITY
 from bridge.tflite.graph import Sparsity, Tensor
-
-# A sparse tensor may unfold to the larger of these: so many elements, or so many for each one that is stored.
-_FREE_ELEMENTS = 1 << 24
-_SPARSEST = 1000
 
 
 def decode(tensor: Tensor) -> np.ndarray:
@@ -22,7 +19,7 @@ def _elements(tensor: Tensor, count: int) -> np.ndarray:
     dtype, bits = tensor.type.dtype, tensor.type.bits
     assert dtype is not None
     data = np.empty(0, np.uint8) if tensor.data is None else tensor.data
-    size = -(-count * (bits or 8 * dtype.itemsize) // 8)
+    size = (count * (bits or 8 * dtype.itemsize) + 7) // 8
     if data.size < size:
         raise InvalidModelError(f"tensor {tensor.name!r} needs {size:,} bytes, and its buffer has {data.size:,}")
     if bits is None:
@@ -37,11 +34,13 @@ def _dense(tensor: Tensor, sparsity: Sparsity) -> np.ndarray:
         if not holds:
             raise InvalidModelError(f"the sparse layout of tensor {tensor.name!r} does not fit its shape")
 
-    (order, blocked, levels), shape = sparsity, tensor.stored_shape
-    if math.prod(shape) > max(_FREE_ELEMENTS, _SPARSEST * (0 if tensor.data is None else tensor.data.size)):
-        raise UnsupportedError(f"the sparse tensor {tensor.name!r} is over {_SPARSEST} times its stored size")
+    order, blocked, levels = sparsity
+    shape, stored = tensor.stored_shape, 0 if tensor.data is None else tensor.data.size
+    if math.prod(shape) > max(FREE_SPARSE_ELEMENTS, MAX_SPARSITY * stored):
+        raise UnsupportedError(f"the sparse tensor {tensor.name!r} is over {MAX_SPARSITY} times its stored size")
     require(sorted(order) == list(range(len(shape) + len(blocked))) and len(levels) == len(order))
     require(len({*blocked} & {*range(len(shape))}) == len(blocked))
+    # Of each axis, those within a block too: how many indices it has, and how far apart they lie in the dense tensor.
     sizes = [*shape, *(levels[order.index(len(shape) + block)].size for block in range(len(blocked)))]
     steps = [math.prod(shape[axis + 1 :]) for axis in (*range(len(shape)), *blocked)]
     for axis, block in zip(blocked, sizes[len(shape) :], strict=True):

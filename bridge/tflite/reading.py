@@ -142,12 +142,14 @@ def _options(kind: str, operator: Table) -> tuple[dict[str, Any], bool]:
     import tflite
 
     name, fields = OPTIONS.get(kind, ("", ()))
+    # An operator has two unions of options, each a slot for its type and the next for its table.
     slot, union = (3, tflite.BuiltinOptions) if hasattr(tflite.BuiltinOptions, name) else (11, tflite.BuiltinOptions2)
     table = operator.table(slot + 1) if name else operator.table(4)
     if name and operator.scalar(slot, "B") != getattr(union, name):
         table = None  # as in LiteRT, the options of another operator are as good as none
-    options = {field.name: _field(kind, table, slot, field) for slot, field in enumerate(fields) if field}
-    return options, table is not None and any(map(table.has, range(len(fields), min(table.slots, _MOST_FIELDS))))
+    options = {field.name: _field(kind, table, place, field) for place, field in enumerate(fields) if field}
+    has_more = table is not None and any(map(table.has, range(len(fields), min(table.slots, _MOST_FIELDS))))
+    return options, has_more
 
 
 def _field(kind: str, table: Table | None, slot: int, field: Field) -> Any:
@@ -155,6 +157,7 @@ def _field(kind: str, table: Table | None, slot: int, field: Field) -> Any:
         return table.string(slot) if table else ""
     if field.code.startswith("["):
         return table.numbers(slot, field.code[1]) if table else ()
+    # Without a table, LiteRT's options are all zero, and not the schema's defaults.
     value = table.scalar(slot, field.code, field.default) if table else type(field.default)()
     return _at(field.choices, value, f"{kind}'s {field.name}") if field.choices else value
 
@@ -166,6 +169,7 @@ def _signature(table: Table, subgraphs: list[Subgraph]) -> Signature:
 
 def _name_tensors(signature: Signature) -> None:
     """Names in a file may repeat or be empty. The interface chooses first, and takes its signature's."""
-    subgraph, names, given = signature.subgraph, Names(), signature.outputs | signature.inputs
+    subgraph, names = signature.subgraph, Names()
+    given = signature.outputs | signature.inputs
     for tensor in dict.fromkeys([*subgraph.inputs, *subgraph.outputs, *subgraph.tensors]):
         tensor.name = names.claim(given.get(tensor.index) or tensor.name or f"tensor_{tensor.index}")

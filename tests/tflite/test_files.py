@@ -65,6 +65,16 @@ def test_signatures(tmp_path):
         bridge.convert(MODELS / "digits_int8.tosa", tmp_path, to="onnx", signature="add")
 
 
+def test_a_model_can_end_at_an_operator_that_changes_nothing(tmp_path):
+    g = Graph()
+    x = g.op("RESHAPE", [g.input([2, 3], "int8"), [2, 3]])
+    y = g.op("TRANSPOSE", [bent := g.rescaled("RELU", [x]), [0, 1]])
+    g.rescaled("ABS", [y])
+    names = [f"t{tensor.index}" for tensor in (y, bent, x)]
+    ports = check(g.save(tmp_path), "onnx", outputs=names).outputs
+    assert [(port.name, port.quantization) for port in ports] == [*zip(names, (y.q, bent.q, x.q), strict=True)]
+
+
 def test_a_file_that_litert_refuses_is_converted_without_that_leg(tmp_path):
     g = Graph()
     x, w = g.input([1, 4, 4, 2], "int8"), g.weights([1, 2, 2, 2], "int8", axis=3)
@@ -135,12 +145,13 @@ def test_all_refusals_are_listed(tmp_path):
     g.op("NEG", [g.input([2], "int8")])
     g.op("QUANTIZE", [g.input([2], "int16")], dtype="uint8", q=(1, 0))
     g.op("SUM", [x, g.input([1], "int32")], options("Reducer"))
+    g.op("LOCAL_RESPONSE_NORMALIZATION", [g.input([1, 2, 2, 4])], options("LocalResponseNormalization", beta=0.5))
     g.op("SIN", [x])
     g.model.operatorCodes[-1].builtinCode = 999
     with pytest.raises(bridge.UnsupportedError) as error:
         bridge.convert(g.save(tmp_path), tmp_path, to="onnx")
     reasons = ["in blocks", "shuffled", "fused TANH", "no lowering", "no quantized form", "int16 to uint8", "constant"]
-    for blocker, reason in zip(error.value.blockers, [*reasons, "no lowering"], strict=True):
+    for blocker, reason in zip(error.value.blockers, [*reasons, "positive alpha", "no lowering"], strict=True):
         assert reason in blocker.reason
 
 
@@ -160,6 +171,10 @@ def test_text_is_refused(tmp_path):
         (lambda g: g.op("ADD", [g.input([2]), g.input([3])]), "ADD 't2' .operator 0.: the shapes .* do not broadcast"),
         (lambda g: g.op("RELU", [g.input([2], "int8", (0, 0))]), "scale of tensor 't0' should be a positive number"),
         (lambda g: g.op("RELU", [g.input([2], "int8", (1, 200))]), "zero point out of range"),
+        (lambda g: g.op("BROADCAST_TO", [g.input([3]), [2, 1]]), "does not fit its shape"),
+        (lambda g: g.op("PAD", [g.input([2]), g.input([1, 2])]), "paddings should be integers"),
+        (lambda g: g.op("ONE_HOT", [g.input([2], "int32"), -3, 1, 0]), "depth should not be negative"),
+        (lambda g: g.op("RESIZE_NEAREST_NEIGHBOR", [g.input([1, 0, 2, 1]), [2, 2]]), "input should not be empty"),
     ],
 )
 def test_invalid_models(tmp_path, build, message):

@@ -87,6 +87,15 @@ def test_an_rnn_whose_input_does_not_fit(tmp_path, shape, to):
         bridge.convert(g.save(tmp_path), tmp_path, to=to, verify=False)
 
 
+@pytest.mark.parametrize(("units", "shape"), [(0, [0, DEPTH]), (4, [1, DEPTH]), (4, [])])
+def test_an_rnn_whose_weights_do_not_fit(tmp_path, units, shape):
+    g = Graph()
+    weights = [g.weights(shape, "int8"), g.weights([units, units], "int8"), g.weights([units])]
+    g.op("RNN", [g.input([BATCH, DEPTH]), *weights, state(g, units)], activation("RNN", "TANH"))
+    with pytest.raises(bridge.InvalidModelError, match=r"RNN .* should be"):
+        bridge.convert(g.save(tmp_path), tmp_path, to="onnx", verify=False)
+
+
 @pytest.mark.parametrize("steps", [6, 40])
 def test_integer_lstms(tmp_path, steps):
     g = Graph()
@@ -171,13 +180,11 @@ def _count_to(g, limit, x, step, shape):
 def test_loops(tmp_path):
     g = Graph()
     limit = g.op("FLOOR_MOD", [g.input([], "int32"), 4])
-    _count_to(
-        g,
-        limit,
-        g.input([2]),
-        lambda b, x: b.op("CONCATENATION", [x, b.op("SIN", [x])], options("Concatenation")),
-        [None],
-    )
+
+    def doubled(body, x):
+        return body.op("CONCATENATION", [x, body.op("SIN", [x])], options("Concatenation"))
+
+    _count_to(g, limit, g.input([2]), doubled, [None])
     _count_to(g, 3, g.input([40], "uint8"), lambda b, x: b.op("MUL", [x, x], activation("Mul")), [40])
     assert operators(check(g.save(tmp_path), "onnx", samples=4))["Loop"] == 2
 
@@ -196,17 +203,9 @@ def test_branches_and_calls(tmp_path):
     x = g.input([3])
     table = options("If", thenSubgraphIndex=1, elseSubgraphIndex=2)
     g.op("IF", [g.input([1], "bool"), x], table, dtype="float32")
-    g.op(
-        "STABLEHLO_COMPOSITE",
-        [x],
-        options(
-            "StableHLOComposite",
-            name="mine",
-            compositeAttributes=list(flexbuffers.Dumps({})),
-            decompositionSubgraphIndex=3,
-        ),
-        shape=[3],
-    )
+    attributes = list(flexbuffers.Dumps({}))
+    table = options("StableHLOComposite", name="mine", compositeAttributes=attributes, decompositionSubgraphIndex=3)
+    g.op("STABLEHLO_COMPOSITE", [x], table, shape=[3])
     assert operators(check(g.save(tmp_path), "onnx", samples=6)).keys() == {"Reshape", "If", "Abs"}
 
 

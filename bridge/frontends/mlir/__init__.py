@@ -13,7 +13,7 @@ from bridge.mlir.scanning import Bytes
 from bridge.options import Options
 from bridge.tosa.graph import Graph
 
-__all__ = ["load", "recognises", "tosa_graph"]
+__all__ = ["census", "load", "operators", "recognises", "tosa_graph"]
 
 # After any comments: an alias, a module or a function. In UTF-16 the first word will do; the parser names the encoding.
 _START = re.compile(

@@ -11,6 +11,7 @@ from bridge.mlir.scanning import Bytes
 _FORMS = forms.FORMS | tosa_forms.FORMS | executor_forms.FORMS
 _TENSORFLOW = ("tf", "tf_executor")
 _NEUTRAL = ("func.func", "func.call", "func.return", "arith.constant", *forms.RETYPING)
+_KINDS_SHOWN = 8
 _READ = "bridge reads the tosa and tf dialects"
 _FROM_XLA = "export the model as TFLite, or as the tf dialect without XLA"
 _WAYS_OUT = {
@@ -43,7 +44,9 @@ def is_tensorflow(program: Program) -> bool:
     expected = ("tosa",) if "tosa" in dialects else _TENSORFLOW
     if foreign := [op for op in operations if op.dialect not in expected]:
         counts = Counter(op.name for op in foreign)
-        listed = ", ".join(f"{name} ({count}x)" for name, count in counts.most_common(8)) + ", ..." * (len(counts) > 8)
+        listed = ", ".join(f"{name} ({count}x)" for name, count in counts.most_common(_KINDS_SHOWN))
+        if len(counts) > _KINDS_SHOWN:
+            listed += ", ..."
         first = foreign[0]
         partly = expected == ("tosa",) and first.dialect in (*_TENSORFLOW, "tfl")
         advice = "TOSA's converter left them behind; give bridge its source" if partly else _advice(first.dialect)
@@ -52,4 +55,5 @@ def is_tensorflow(program: Program) -> bool:
 
 
 def _advice(dialect: str) -> str:
-    return _WAYS_OUT[dialect] if dialect in _TENSORFLOW[1:] else f"{_READ}; {_WAYS_OUT.get(dialect, _OTHERWISE)}"
+    way_out = _WAYS_OUT.get(dialect, _OTHERWISE)
+    return way_out if dialect == "tf_executor" else f"{_READ}; {way_out}"

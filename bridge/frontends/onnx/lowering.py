@@ -174,7 +174,7 @@ class Lowering(Builder):
         scale = quantization_of(producer(new, "QuantizeLinear"))
         if not self.is_inner and old.name in self.context.wanted and not old.is_graph_output():
             scale = mark.quantization if (mark := mark_of(new)) else scale
-            new = markable(self, new)
+            new = markable(self, new, old.name or "")
         if new.producer() is None:
             new.name = new.name or old.name
             return new

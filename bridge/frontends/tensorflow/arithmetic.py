@@ -10,12 +10,14 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.frontends.tensorflow.checks import require, require_alike, require_floats
 from bridge.hub.builder import Builder
+from bridge.hub.composites import bits
 from bridge.hub.values import constant, dtype_of, is_float, rank_of, required_data
 
 _HIGHEST_POWER = 64
 
 
 def require_kind(kinds: str, *operands: ir.Value) -> None:
+    """`kinds` has a letter for each that is allowed: bool, integer or float."""
     require_alike(*operands)
     dtype = dtype_of(operands[0])
     if ("f" if is_float(dtype) else "b" if dtype == np.bool_ else "i") not in kinds:
@@ -45,7 +47,8 @@ def select(b: Builder, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Valu
 
 
 def select_rows(b: Builder, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
-    if rank_of(condition) == 1 < rank_of(x):
+    """The older Select, where a list of conditions chooses along the first axis."""
+    if rank_of(condition) == 1 and rank_of(x) > 1:
         condition = b.op("Unsqueeze", condition, list(range(1, rank_of(x))))
     return select(b, condition, x, y)
 
@@ -73,14 +76,18 @@ def floor_mod(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     return b.op("Where", b.op("Less", b.op("Mul", rest, b.op("Sign", y)), 0), b.op("Add", rest, y), rest)
 
 
-def integer_mean(b: Builder, x: ir.Value, axes: list[int], keep_dims: bool) -> ir.Value:
-    total = b.op("ReduceSum", b.cast(x, np.int64), axes, keepdims=keep_dims)
-    count = b.op("ReduceProd", b.op("Gather", b.shape(x), axes), keepdims=0)
-    return b.cast(b.op("Div", total, count), dtype_of(x))
+def shift_amount(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    """TensorFlow keeps it within the width of the type."""
+    require_kind("i", x, y)
+    return b.op("Clip", y, 0, 8 * dtype_of(x).itemsize - 1)
+
+
+def shift_right(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    return bits.shift_right(b, x, shift_amount(b, x, y), "floor" if dtype_of(x).kind == "i" else "logical")
 
 
 def is_negative(b: Builder, x: ir.Value) -> ir.Value:
-    """Also of -0."""
+    """Also of -0, whose reciprocal is."""
     return b.op("Less", b.op("Add", x, b.op("Reciprocal", x)), 0)
 
 

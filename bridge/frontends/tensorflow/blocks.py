@@ -8,7 +8,7 @@ import onnx_ir as ir
 from bridge.frontends.tensorflow.checks import integers, require, require_rank
 from bridge.frontends.tensorflow.slicing import pad_amounts
 from bridge.hub.builder import Builder
-from bridge.hub.values import dtype_of, new_value, rank_of, shape_of, static_shape
+from bridge.hub.values import rank_of, shape_of, static_sizes
 
 
 def space_to_batch(b: Builder, x: ir.Value, block_shape: ir.Value, paddings: ir.Value, filler: int = 0) -> ir.Value:
@@ -51,7 +51,7 @@ def _block(x: ir.Value, block_shape: ir.Value) -> list[int]:
 
 def _parts(x: ir.Value, count: int) -> tuple[int | None, Sequence[int], Sequence[int]]:
     """The batch, which alone may be dynamic, the spatial sizes, and those after them."""
-    sizes = static_shape(new_value(dtype_of(x), shape_of(x)[1:]))
+    sizes = static_sizes(shape_of(x)[1:])
     return shape_of(x)[0], sizes[:count], sizes[count:]
 
 

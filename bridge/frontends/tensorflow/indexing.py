@@ -1,4 +1,4 @@
-"""Operators that write at indices that are data, or find such indices."""
+"""Operators that read or write at indices that are data, or find such indices."""
 
 import math
 
@@ -14,6 +14,28 @@ from bridge.hub.values import constant, dtype_of, rank_of, shape_of
 def as_indices(b: Builder, indices: ir.Value) -> ir.Value:
     require(dtype_of(indices).kind in "iu", "its indices should be integers")
     return b.cast(indices, np.int64)
+
+
+def gather(b: Builder, x: ir.Value, indices: ir.Value, axis: int, batch_dims: int) -> ir.Value:
+    require(dtype_of(indices).kind in "iu", "its indices should be integers")
+    axis = axis_of(axis, rank_of(x))
+    if batch_dims < 0:
+        batch_dims += rank_of(indices)
+    require(0 <= batch_dims <= min(axis, rank_of(indices)), f"batch_dims {batch_dims} does not fit its operands")
+    if batch_dims == 0:
+        wide = dtype_of(indices) in (np.int32, np.int64)
+        return b.op("Gather", x, indices if wide else b.cast(indices, np.int32), axis=axis)
+    # GatherND reads the axis just after the batch, so the axes between them go behind it, and come back afterwards.
+    between, picked = axis - batch_dims, rank_of(indices) - batch_dims
+    x = b.transpose(x, [*range(batch_dims), axis, *range(batch_dims, axis), *range(axis + 1, rank_of(x))])
+    found = b.op("GatherND", x, b.op("Unsqueeze", b.cast(indices, np.int64), [-1]), batch_dims=batch_dims)
+    middle = [*range(batch_dims + picked, batch_dims + picked + between), *range(batch_dims, batch_dims + picked)]
+    return b.transpose(found, [*range(batch_dims), *middle, *range(axis + picked, rank_of(found))])
+
+
+def gather_nd(b: Builder, x: ir.Value, indices: ir.Value) -> ir.Value:
+    require(rank_of(indices), "its indices should be lists")
+    return b.op("GatherND", x, as_indices(b, indices))
 
 
 def where(b: Builder, x: ir.Value) -> ir.Value:

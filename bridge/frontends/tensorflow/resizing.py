@@ -1,9 +1,12 @@
 """ResizeBilinear and ResizeNearestNeighbor, in their three modes: legacy, align_corners and half_pixel_centers."""
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
 from bridge.frontends.tensorflow.checks import integers, length_of, require, require_rank
+from bridge.frontends.tensorflow.sizes import size_along
 from bridge.hub.builder import Builder
 from bridge.hub.composites.resize import Grid, grid_resize
 from bridge.hub.values import constant, data_of, dtype_of, shape_of
@@ -27,7 +30,7 @@ def resize_nearest(b: Builder, x: ir.Value, size: ir.Value, align_corners: bool,
     axes = _static_axes(x, size, align_corners, half_pixel)
     picks = []
     for axis in range(2):
-        old = b.op("Gather", b.shape(x), constant(2 + axis, np.int64))
+        old = size_along(b, x, 2 + axis)
         new = b.cast(b.op("Gather", size, constant(axis, np.int64)), np.int64)
         picks.append(_neighbours(b, old, new, align_corners, half_pixel))
     if axes:
@@ -41,6 +44,7 @@ def resize_nearest(b: Builder, x: ir.Value, size: ir.Value, align_corners: bool,
 def _static_axes(x: ir.Value, size: ir.Value, align_corners: bool, half_pixel: bool) -> list[tuple[int, int]]:
     """The old and the new length of both axes, or nothing if one of them is dynamic."""
     require_rank(x, 4, "input")
+    require(0 not in shape_of(x)[2:], "its input should not be empty")
     require(length_of(size, "size") == 2, "its size should have 2 values")
     require(not (align_corners and half_pixel), "it cannot have both align_corners and half_pixel_centers")
     if data_of(size) is None:
@@ -56,9 +60,13 @@ def grid_of(old: int, new: int, align_corners: bool, half_pixel: bool, *, floors
     """A Grid picks the nearest neighbour. Half a pixel earlier, that is the one which the legacy mode `floors` to."""
     if align_corners:
         return Grid(new - 1, old - 1, 0, new) if new > 1 else Grid(1, 1, 0, 1)
-    unit, step, offset = 2 * new, 2 * old, old - new if half_pixel else -new * floors
-    common = int(np.gcd.reduce([unit, step, offset]))
-    return Grid(unit // common, step // common, offset // common, new)
+    offset = old - new if half_pixel else -new if floors else 0
+    return reduced_grid(2 * new, 2 * old, offset, new)
+
+
+def reduced_grid(unit: int, step: int, offset: int, count: int) -> Grid:
+    common = math.gcd(unit, step, offset)
+    return Grid(unit // common, step // common, offset // common, count)
 
 
 def _neighbours(b: Builder, old: ir.Value, new: ir.Value, align_corners: bool, half_pixel: bool) -> ir.Value:

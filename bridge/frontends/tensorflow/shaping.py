@@ -12,7 +12,7 @@ from bridge.frontends.tensorflow.checks import axis_of, integer, integers, requi
 from bridge.frontends.tensorflow.sizes import known_sizes
 from bridge.hub.builder import Builder
 from bridge.hub.inference import broadcast
-from bridge.hub.values import constant, data_of, dtype_of, is_static, rank_of, shape_of, size_of
+from bridge.hub.values import constant, data_of, dtype_of, is_static, rank_of, scalar_of, shape_of, size_of
 
 
 def reshape(b: Builder, x: ir.Value, shape: ir.Value) -> ir.Value:
@@ -21,6 +21,7 @@ def reshape(b: Builder, x: ir.Value, shape: ir.Value) -> ir.Value:
     fixed = [size for size in sizes if size not in (None, -1)]
     require(sizes.count(-1) <= 1 and all(size >= 0 for size in fixed), "its shape may hold one -1, and nothing lower")
     limits.check_size(b.origin.name, fixed)
+    # One size that is not known follows from the others, and needs no shape at run time.
     free, product = len(sizes) - len(fixed), math.prod(fixed)
     if free > 1 or (free and not product):
         result = dtype_of(x), tuple(None if size == -1 else size for size in sizes)
@@ -53,6 +54,13 @@ def transpose(b: Builder, x: ir.Value, perm: ir.Value) -> ir.Value:
     return b.transpose(x, order)
 
 
+def matrix_order(x: ir.Value, *, swapped: bool) -> list[int]:
+    """The permutation for an operand of a batched product."""
+    require(rank_of(x) >= 2, "its operands should have two axes or more")
+    *batch, rows, columns = range(rank_of(x))
+    return [*batch, columns, rows] if swapped else [*batch, rows, columns]
+
+
 def tile(b: Builder, x: ir.Value, multiples: ir.Value) -> ir.Value:
     counts = known_sizes(multiples, "multiples")
     fits = len(counts) == rank_of(x) and all((count or 0) >= 0 for count in counts)
@@ -64,7 +72,9 @@ def tile(b: Builder, x: ir.Value, multiples: ir.Value) -> ir.Value:
 def broadcast_to(b: Builder, x: ir.Value, shape: ir.Value) -> ir.Value:
     sizes = tuple(known_sizes(shape, "shape"))
     require(rank_of(x) <= len(sizes) and all((size or 0) >= 0 for size in sizes), "its input does not fit its shape")
-    pairs = zip(sizes, broadcast(shape_of(x), sizes), strict=True)
+    pairs = list(zip(sizes, broadcast(shape_of(x), sizes), strict=True))
+    # Expand would also let a 1 in the shape grow to the input's size.
+    require(all(met in (1, None) for size, met in pairs if size == 1), "its input does not fit its shape")
     return _grown(b, "Expand", x, shape, tuple(met if size is None else size for size, met in pairs)) if sizes else x
 
 
@@ -90,12 +100,14 @@ def fill(b: Builder, shape: ir.Value, filler: ir.Value) -> ir.Value:
     return broadcast_to(b, filler, shape)
 
 
+def zeros_like(b: Builder, x: ir.Value) -> ir.Value:
+    return fill(b, b.shape(x), constant(0, dtype_of(x)))
+
+
 def number_range(b: Builder, start: ir.Value, limit: ir.Value, delta: ir.Value) -> ir.Value:
     require_alike(start, limit, delta)
-    step = data_of(delta)
-    require(
-        not any(map(rank_of, (start, limit, delta))) and step != 0, "it takes three scalars, and a delta that is not 0"
-    )
+    are_scalars = not any(map(rank_of, (start, limit, delta)))
+    require(are_scalars and scalar_of(delta) != 0, "it takes three scalars, and a delta that is not 0")
     return b.op("Range", start, limit, delta)
 
 
@@ -109,6 +121,7 @@ def one_hot(b: Builder, indices: ir.Value, depth: ir.Value, on: ir.Value, off: i
     """ONNX's own counts a negative index from the end, where TensorFlow leaves the whole row off."""
     require_alike(on, off)
     require(not any(map(rank_of, (depth, on, off))), "its depth and its two values should be scalars")
+    require((scalar_of(depth) or 0) >= 0, "its depth should not be negative")
     axis = axis_of(axis, rank_of(indices) + 1)
     wide = np.int64 if dtype_of(indices) == np.int64 else np.int32
     classes = b.cast(positions(b, depth, rank_of(indices) - axis), wide)

@@ -40,6 +40,11 @@ class SizeBuilder(Builder):
         return result
 
 
+def size_along(b: Builder, x: ir.Value, axis: int) -> ir.Value:
+    """An int64 scalar, which is a constant if the size is static."""
+    return b.op("Gather", b.shape(x), constant(axis, np.int64))
+
+
 def known_sizes(vector: ir.Value, what: str) -> list[int | None]:
     """The entries of a list of integers, with None for those that are known only at run time."""
     length = length_of(vector, what)
@@ -59,6 +64,7 @@ def _partial(value: ir.Value) -> _Partial | None:
 
 
 def _follow(node: ir.Node) -> _Partial | None:
+    """Computes the node twice: on the numbers, and on the flags that say which of them are unknown."""
     kind, result, inputs = node.op_type, node.outputs[0], inputs_of(node)
     if kind not in (*_MOVES, *_ARITHMETIC, "Concat", "ReduceProd") or _partial(result) is None:
         return None

@@ -1,4 +1,4 @@
-"""Slicing, splitting, gathering and padding. They keep the layout that they are given."""
+"""Slicing, splitting and padding. They keep the layout that they are given."""
 
 import itertools
 from collections.abc import Sequence
@@ -15,14 +15,14 @@ from bridge.hub.values import constant, data_of, dtype_of, rank_of, shape_of
 Bound = int | ir.Value  # a Value has the shape [1], and is known only at run time
 
 
-class Masks(NamedTuple):
-    """Bit `i` of each is about entry `i` of a StridedSlice's lists, which is not always about axis `i`."""
+class _Bits(NamedTuple):
+    """What the masks of a StridedSlice say about one entry of its lists."""
 
-    begin: int = 0
-    end: int = 0
-    ellipsis: int = 0
-    new_axis: int = 0
-    shrink_axis: int = 0
+    begin: int
+    end: int
+    ellipsis: int
+    new_axis: int
+    shrink_axis: int
 
 
 class _Cut(NamedTuple):
@@ -33,12 +33,25 @@ class _Cut(NamedTuple):
     length: int | None = None  # where it is known though the bounds are not
 
 
-def strided_slice(b: Builder, x: ir.Value, begin: ir.Value, end: ir.Value, strides: ir.Value, masks: Masks) -> ir.Value:
-    """`x[...]` in NumPy's sense."""
+def strided_slice(
+    b: Builder,
+    x: ir.Value,
+    begin: ir.Value,
+    end: ir.Value,
+    strides: ir.Value,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> ir.Value:
+    """`x[...]` in NumPy's sense. Bit `i` of a mask is about entry `i` of the lists, which is not always axis `i`."""
     count, shape = length_of(begin, "begin"), shape_of(x)
     require(length_of(end, "end") == count, "its begin and end should have the same length")
     steps = integers(strides, "strides", count)
-    bits = [Masks(*(mask >> entry & 1 for mask in masks)) for entry in range(count)]
+    masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
+    bits = [_Bits(*(mask >> entry & 1 for mask in masks)) for entry in range(count)]
     skipped = len(shape) - sum(not (each.ellipsis or each.new_axis) for each in bits)
     require(skipped >= 0 and sum(each.ellipsis for each in bits) <= 1, f"its indices do not fit rank {len(shape)}")
     dropped: list[int] = []
@@ -57,7 +70,8 @@ def strided_slice(b: Builder, x: ir.Value, begin: ir.Value, end: ir.Value, strid
             cuts.append(_single(b, axis, _entry(b, begin, entry), shape[axis]))
         else:
             first, last = (0, END) if step > 0 else (-1, -END)
-            start, stop = first if each.begin else _entry(b, begin, entry), last if each.end else _entry(b, end, entry)
+            start = first if each.begin else _entry(b, begin, entry)
+            stop = last if each.end else _entry(b, end, entry)
             cuts.append(_Cut(axis, start, stop, step))
         axis += 1
     x = _cut(b, x, cuts)
@@ -77,7 +91,8 @@ def slice_by_size(b: Builder, x: ir.Value, begin: ir.Value, size: ir.Value) -> i
             require(inside, f"its begin and size leave axis {axis}")
             cuts.append(_Cut(axis, start, END if count == -1 else start + count))
         else:
-            length, count = count if isinstance(count, int) and count >= 0 else None, _as_value(count)
+            length = count if isinstance(count, int) and count >= 0 else None
+            count = _as_value(count)
             end = b.op("Where", b.op("Equal", count, -1), [END], b.op("Add", count, start))
             cuts.append(_Cut(axis, start, end, length=length))
     return _cut(b, x, cuts)
@@ -152,6 +167,7 @@ def split(b: Builder, x: ir.Value, axis: int, parts: int | Sequence[int]) -> lis
 
 
 def unpack(b: Builder, x: ir.Value, axis: int, count: int) -> list[ir.Value]:
+    axis = axis_of(axis, rank_of(x))
     return [b.op("Squeeze", part, [axis]) for part in split(b, x, axis, [1] * count)]
 
 
@@ -169,21 +185,6 @@ def reverse(b: Builder, x: ir.Value, axes: Sequence[int]) -> ir.Value:
     return _cut(b, x, [_Cut(axis, -1, -END, -1) for axis in sorted({axis_of(axis, rank_of(x)) for axis in axes})])
 
 
-def gather(b: Builder, x: ir.Value, indices: ir.Value, axis: int, batch_dims: int) -> ir.Value:
-    require(dtype_of(indices).kind in "iu", "its indices should be integers")
-    axis, batch_dims = axis_of(axis, rank_of(x)), batch_dims + rank_of(indices) * (batch_dims < 0)
-    require(0 <= batch_dims <= min(axis, rank_of(indices)), f"batch_dims {batch_dims} does not fit its operands")
-    if batch_dims == 0:
-        wide = dtype_of(indices) in (np.int32, np.int64)
-        return b.op("Gather", x, indices if wide else b.cast(indices, np.int32), axis=axis)
-    # GatherND reads the axis just after the batch, so the axes between them go behind it, and come back afterwards.
-    between, picked = axis - batch_dims, rank_of(indices) - batch_dims
-    x = b.transpose(x, [*range(batch_dims), axis, *range(batch_dims, axis), *range(axis + 1, rank_of(x))])
-    found = b.op("GatherND", x, b.op("Unsqueeze", b.cast(indices, np.int64), [-1]), batch_dims=batch_dims)
-    middle = [*range(batch_dims + picked, batch_dims + picked + between), *range(batch_dims, batch_dims + picked)]
-    return b.transpose(found, [*range(batch_dims), *middle, *range(axis + picked, rank_of(found))])
-
-
 def pad_amounts(paddings: ir.Value, rank: int) -> list[int]:
     """A constant [rank, 2] as ONNX lists it: all the befores first."""
     amounts = integers(paddings, "paddings", 2 * rank)
@@ -196,7 +197,8 @@ def pad(b: Builder, x: ir.Value, paddings: ir.Value, filler: ir.Value | None = N
     if data_of(paddings) is not None:
         amounts = pad_amounts(paddings, rank_of(x))
         return b.op("Pad", x, amounts, filler) if any(amounts) else x
-    require(shape_of(paddings) == (rank_of(x), 2), f"its paddings should have the shape [{rank_of(x)}, 2]")
+    fits = shape_of(paddings) == (rank_of(x), 2) and dtype_of(paddings).kind in "iu"
+    require(fits, f"its paddings should be integers of the shape [{rank_of(x)}, 2]")
     listed = b.reshape(b.transpose(b.cast(paddings, np.int64), [1, 0]), [-1])
     return b.node("Pad", [x, listed, filler], [(dtype_of(x), (None,) * rank_of(x))], {})[0]
 

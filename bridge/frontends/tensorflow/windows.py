@@ -44,7 +44,8 @@ class Window:
         for size, extent, stride in zip(sizes, self.extents, self.strides, strict=True):
             if size is None and stride > 1 and extent > 1:
                 return None
-            total = max(extent - ((size or 0) % stride or stride), 0)
+            left = (size or 0) % stride or stride  # from the start of the last window to the end of the image
+            total = max(extent - left, 0)
             pairs.append((total // 2, total - total // 2))
         return pairs
 
@@ -58,17 +59,16 @@ class Window:
             for size, extent, pair in zip(sizes, self.extents, pads, strict=True):
                 require(size is None or size + sum(pair) >= extent, "its kernel is larger than its padded input")
             return found | {"pads": [pair[end] for end in (0, 1) for pair in pads]}
+        # For these two, ONNX's runtimes do not take auto_pad as TensorFlow takes SAME.
         if "dilations" in found or any(k < s for k, s in zip(self.kernel, self.strides, strict=True)):
             raise UnsupportedError("this SAME padding needs a static image size; fix the inputs with --input-shape")
         return found | {"auto_pad": "SAME_UPPER"}
 
     def transposed_attributes(self, x: ir.Value, sizes: Sequence[int]) -> dict[str, Any]:
         """For the ConvTranspose of `x` that undoes this window on an image of these sizes."""
-        pads = self.pads(sizes) or []
-        crops = []
-        for size, extent, stride, pair, given in zip(
-            sizes, self.extents, self.strides, pads, shape_of(x)[2:], strict=True
-        ):
+        pads, crops = self.pads(sizes) or [], []
+        axes = zip(sizes, self.extents, self.strides, pads, shape_of(x)[2:], strict=True)
+        for size, extent, stride, pair, given in axes:
             steps, unread = divmod(size + sum(pair) - extent, stride)
             require(steps >= 0 and given in (None, steps + 1), f"its input does not fit an output of {list(sizes)}")
             crops.append(pair[1] - unread)

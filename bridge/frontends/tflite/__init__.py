@@ -1,20 +1,23 @@
 """TFLite models, float and quantized. A quantized operator enters the hub as QDQ, with the name of its kernel."""
 
 from bridge.files import ModelFile
-from bridge.frontends.tflite import (
+from bridge.frontends.tflite import (  # noqa: F401 (each registers its operators)
     bitcast,
     control,
     conversions,
+    convolutions,
     custom,
     detection,
     elementwise,
     fourier,
     images,
     indexing,
-    layers,
     movement,
+    products,
     recurrent,
     reductions,
+    suppression,
+    svdf,
 )
 from bridge.frontends.tflite.interface import lower
 from bridge.frontends.tflite.lowering import OPERATORS
@@ -22,24 +25,7 @@ from bridge.hub.model import Hub
 from bridge.options import Options
 from bridge.tflite.reading import read, recognises
 
-__all__ = [
-    "OPERATORS",
-    "bitcast",
-    "control",
-    "conversions",
-    "custom",
-    "detection",
-    "elementwise",
-    "fourier",
-    "images",
-    "indexing",
-    "layers",
-    "load",
-    "movement",
-    "recognises",
-    "recurrent",
-    "reductions",
-]
+__all__ = ["census", "load", "operators", "recognises"]
 
 
 def load(file: ModelFile, options: Options) -> Hub:
@@ -49,9 +35,8 @@ def load(file: ModelFile, options: Options) -> Hub:
 def census(file: ModelFile, options: Options) -> tuple[str, list[str]]:
     model = read(file.data)
     keys = ", ".join(repr(each.key) for each in model.signatures if each.key is not None)
-    return "TFLite" + f", with the signatures {keys}" * bool(keys), [
-        op.title for g in model.subgraphs for op in g.operators
-    ]
+    title = f"TFLite, with the signatures {keys}" if keys else "TFLite"
+    return title, [operator.title for subgraph in model.subgraphs for operator in subgraph.operators]
 
 
 def operators() -> set[str]:

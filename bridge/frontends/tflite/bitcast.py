@@ -1,9 +1,10 @@
-"""BITCAST."""
+"""BITCAST. Opset 21 cannot reinterpret bits, so they are computed."""
 
 import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
+from bridge.frontends.tensorflow import arithmetic
 from bridge.frontends.tensorflow.checks import require
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.hub.values import FLOAT32, dtype_of, rank_of, shape_of
@@ -14,7 +15,6 @@ _UNITS = 2.0 ** (np.maximum(np.arange(256), 1) - 150)
 
 @OPERATORS.register("BITCAST")
 def _bitcast(b: Lowering, x: ir.Value) -> ir.Value:
-    """Opset 21 cannot reinterpret bits, so they are computed."""
     source, target = dtype_of(x), b.result_type
     if source == target:
         return x
@@ -38,7 +38,7 @@ def _float_bits(b: Lowering, x: ir.Value) -> ir.Value:
     whole = b.cast(b.op("Div", safe, b.op("Gather", _UNITS, exponent)), np.int64)
     special = b.op("Where", b.op("IsNaN", x), np.int64(0x7FC00000), 0x7F800000)
     bits = b.op("Where", finite, b.op("Add", b.op("Mul", b.offset(exponent, -1), 2**23), whole), special)
-    negative = b.op("Less", b.op("Add", x, b.op("Reciprocal", x)), 0)  # -0 too
+    negative = arithmetic.is_negative(b, x)
     return b.cast(b.op("Add", bits, b.op("Mul", b.cast(negative, np.int64), 2**31)), np.uint32)
 
 

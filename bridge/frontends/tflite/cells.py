@@ -10,20 +10,39 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.frontends.tensorflow import slicing
 from bridge.frontends.tensorflow.checks import require, require_floats
-from bridge.frontends.tflite.layers import Weights
 from bridge.frontends.tflite.lowering import Lowering
 from bridge.frontends.tflite.operands import activated, one_scale
 from bridge.frontends.tflite.tensors import is_quantized
+from bridge.frontends.tflite.weights import Weights
 from bridge.hub.quantized import Affine, dequantize
-from bridge.hub.values import shape_of, static_shape
+from bridge.hub.values import rank_of, shape_of, static_shape, static_sizes
 from bridge.tflite.graph import Tensor
 
 _NORM_EPSILON = 1e-8
+# Places in a list of gates. All but the first count from the end, since the input gate may be missing.
+INPUT, FORGET, CELL, OUTPUT = 0, -3, -2, -1
 
 
 class Operand(NamedTuple):
     value: ir.Value
     tensor: Tensor
+
+
+def listed_operands(b: Lowering, values: Sequence[ir.Value | None], count: int) -> list[Operand | None]:
+    """All `count` of them, with None for those that the file leaves out."""
+    require(len(values) <= count, f"it should have at most {count} operands")
+    found = [Operand(value, b.tensor(index)) if value else None for index, value in enumerate(values)]
+    return [*found, *[None] * (count - len(found))]
+
+
+def present(given: Sequence[Operand | None]) -> list[Operand]:
+    require(all(given), "it lacks an operand")
+    return list(filter(None, given))
+
+
+def depth_of(x: ir.Value) -> int:
+    require(rank_of(x), "its input should have an axis")
+    return static_sizes(shape_of(x)[-1:])[0]
 
 
 class Cell(Protocol):
@@ -42,6 +61,7 @@ def require_shapes(operands: Sequence[Operand | None], shape: tuple[int, ...]) -
 
 
 def joined(b: Lowering, parts: Sequence[Operand]) -> Weights:
+    """One above the other. Each part's one scale becomes that of its rows."""
     value = b.op("Concat", *(part.value for part in parts), axis=0) if parts[1:] else parts[0].value
     if not any(is_quantized(part.tensor) for part in parts):
         return Weights(value, None)
@@ -86,9 +106,12 @@ class RnnCell:
         activation: str,
         asymmetric: bool,
     ) -> None:
-        require(len(static_shape(bias.value)) == 1, "its bias should be a list")
-        require_shapes([recurrent], static_shape(bias.value) * 2)
         self.widths = list(static_shape(bias.value))
+        require(len(self.widths) == 1 and self.widths[0], "its bias should be a list that is not empty")
+        units = self.widths[0]
+        require_shapes([recurrent], (units, units))
+        for weights in inputs:
+            require_shapes([weights], (units, *static_shape(weights.value)[-1:]))
         *self.inputs, self.recurrent = (
             joined(b, [w]).for_floats(b, asymmetric=asymmetric) for w in (*inputs, recurrent)
         )
@@ -118,17 +141,21 @@ class Gates:
         cls, given: Sequence[Operand | None], norms: Sequence[Operand | None], extra: Sequence[Operand | None]
     ) -> "Gates":
         """From the 17 operands that all LSTMs list alike, and the four each of layer norm and an auxiliary input."""
-        first = given[0] is None
+        first = 1 if given[0] is None else 0
 
         def gates(operands: Sequence[Operand | None]) -> list[Operand]:
-            present = list(filter(None, operands[first:]))
-            require(len(present) == 4 - first, "it lacks the weights of a gate")
-            return present
+            found = list(filter(None, operands[first:]))
+            require(len(found) == 4 - first, "it lacks the weights of a gate")
+            return found
 
-        inputs = [gates(given[:4]), *([gates(extra)] if any(extra) else [])]
-        peepholes = [*given[8:10], None, given[10]][first:]
         return cls(
-            inputs, gates(given[4:8]), peepholes, gates(given[11:15]), gates(norms) if any(norms) else [], *given[15:17]
+            inputs=[gates(given[:4]), gates(extra)] if any(extra) else [gates(given[:4])],
+            recurrent=gates(given[4:8]),
+            peepholes=[given[8], given[9], None, given[10]][first:],  # the cell gate has none
+            biases=gates(given[11:15]),
+            norms=gates(norms) if any(norms) else [],
+            projection=given[15],
+            projection_bias=given[16],
         )
 
     def widths(self) -> list[int]:
@@ -176,11 +203,11 @@ class LstmCell:
                 x = b.op("LayerNormalization", x, scale, bias, epsilon=_NORM_EPSILON)
             return x
 
-        forget = b.op("Sigmoid", gate(-3, cell))
-        admit = b.op("Sigmoid", gate(0, cell)) if len(sums) == 4 else b.op("Sub", 1, forget)
-        added = b.op("Mul", admit, curve(b, gate(-2, cell), self.activation))
+        forget = b.op("Sigmoid", gate(FORGET, cell))
+        admit = b.op("Sigmoid", gate(INPUT, cell)) if len(sums) == 4 else b.op("Sub", 1, forget)
+        added = b.op("Mul", admit, curve(b, gate(CELL, cell), self.activation))
         cell = _limited(b, b.op("Add", b.op("Mul", forget, cell), added), self.cell_clip)
-        output = b.op("Mul", b.op("Sigmoid", gate(-1, cell)), curve(b, cell, self.activation))
+        output = b.op("Mul", b.op("Sigmoid", gate(OUTPUT, cell)), curve(b, cell, self.activation))
         if self.projection:
             bias = self.gates.projection_bias
             output = _limited(b, product(b, output, self.projection, bias.value if bias else None), self.proj_clip)

@@ -6,16 +6,18 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
+from bridge.frontends.loops import abandon, body_inputs, forms_of
 from bridge.frontends.tensorflow.checks import common_shape, require
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.tensors import Handle, Item
-from bridge.hub.editing import set_inputs, walk
 from bridge.hub.inference import Result
-from bridge.hub.values import data_of, dtype_of, new_value, shape_of
+from bridge.hub.values import data_of, dtype_of, shape_of
 from bridge.limits import MAX_UNROLLED
 from bridge.tflite.graph import Subgraph, Tensor
 
 Passed = ir.Value | Handle
+
+_NOT_REAL = "it returns a complex tensor or a variable that may differ; return real tensors"
 
 
 @OPERATORS.register("VAR_HANDLE")
@@ -61,12 +63,8 @@ def _truth(b: Lowering, results: Sequence[Item]) -> ir.Value:
 def _values(items: Sequence[Item]) -> list[ir.Value]:
     values = [item for item in items if isinstance(item, ir.Value)]
     if len(values) < len(items):
-        raise UnsupportedError("it returns a complex tensor or a variable that may differ; return real tensors")
+        raise UnsupportedError(_NOT_REAL)
     return values
-
-
-def _forms(values: Sequence[ir.Value]) -> list[Result]:
-    return [(dtype_of(value), shape_of(value)) for value in values]
 
 
 def _joined(first: Sequence[Result], second: Sequence[Result]) -> list[Result]:
@@ -78,14 +76,14 @@ def _joined(first: Sequence[Result], second: Sequence[Result]) -> list[Result]:
 def _if(b: Lowering, condition: ir.Value, *arguments: Passed, then_subgraph: int, else_subgraph: int) -> list[Item]:
     flag, subgraphs = _truth(b, [condition]), [b.subgraph(then_subgraph), b.subgraph(else_subgraph)]
     if (known := data_of(flag)) is not None:
-        return b.inline(subgraphs[not known], arguments)
+        return b.inline(subgraphs[0 if known else 1], arguments)
     scopes = [b.scope([], subgraph.name) for subgraph in subgraphs]
     sides = [_values(inner.inline(subgraph, arguments)) for inner, subgraph in zip(scopes, subgraphs, strict=True)]
     written = [key for key, value in b.variables.items() if any(each.variables[key] is not value for each in scopes)]
     for inner, side in zip(scopes, sides, strict=True):
         side += [inner.variables[key] for key in written]
     branches = dict(zip(("then_branch", "else_branch"), map(Lowering.finish, scopes, sides), strict=True))
-    results = b.node("If", [flag], _joined(*map(_forms, sides)), branches)
+    results = b.node("If", [flag], _joined(*map(forms_of, sides)), branches)
     count = len(results) - len(written)
     b.variables.update(zip(written, results[count:], strict=True))
     return [*results[:count]]
@@ -94,21 +92,23 @@ def _if(b: Lowering, condition: ir.Value, *arguments: Passed, then_subgraph: int
 @OPERATORS.register("WHILE")
 def _while(b: Lowering, *arguments: Passed, cond_subgraph: int, body_subgraph: int) -> list[Item]:
     """ONNX tests at the end of the body, so the condition is lowered twice: there, and before the loop."""
-    condition, body, items = b.subgraph(cond_subgraph), b.subgraph(body_subgraph), list[Item](arguments)
-    while (known := data_of(enters := _truth(b, b.inline(condition, items)))) is not None:
-        if not known:
+    condition, body = b.subgraph(cond_subgraph), b.subgraph(body_subgraph)
+    items: list[Item] = list(arguments)
+    while True:  # a static target gets each round written out, for as long as the condition is a constant
+        enters = _truth(b, b.inline(condition, items))
+        known = data_of(enters)
+        if known is not None and not known:
             return items
-        if not b.context.static or b.context.inlined > MAX_UNROLLED:
-            break
+        if known is None or not b.context.static or b.context.inlined > MAX_UNROLLED:
+            return _loop(b, condition, body, items, enters)
         items = b.inline(body, items)
-    return _loop(b, condition, body, items, enters)
 
 
 def _loop(b: Lowering, condition: Subgraph, body: Subgraph, items: list[Item], enters: ir.Value) -> list[Item]:
-    """The body is lowered again while that shows another size or variable to change."""
+    """It carries its tensors, and after them the variables that its body turns out to write."""
     places = [index for index, item in enumerate(items) if not isinstance(item, Handle)]
     written: list[Tensor | Handle] = []
-    forms = _forms(_values([items[index] for index in places]))
+    forms = forms_of(_values([items[index] for index in places]))
 
     def bind(scope: Lowering, values: Sequence[ir.Value]) -> list[Item]:
         scope.variables.update(zip(written, values[len(places) :], strict=True))
@@ -119,17 +119,17 @@ def _loop(b: Lowering, condition: Subgraph, body: Subgraph, items: list[Item], e
         return _values([*(given[index] for index in places), *(scope.variables[key] for key in written)])
 
     while True:
-        inputs = [new_value(*form) for form in forms]
-        inner = b.scope([new_value(np.int64, ()), new_value(bool, ()), *inputs], body.name)
-        following = inner.inline(body, bind(inner, inputs))
+        inputs = body_inputs(forms)
+        inner = b.scope(inputs, body.name)
+        following = inner.inline(body, bind(inner, inputs[2:]))
         repeats = _truth(inner, inner.inline(condition, following))
-        _values([new for old, new in zip(items, following, strict=True) if isinstance(old, Handle) and new != old])
+        if any(isinstance(old, Handle) and new != old for old, new in zip(items, following, strict=True)):
+            raise UnsupportedError(_NOT_REAL)
         more = [key for key, value in b.variables.items() if inner.variables[key] is not value and key not in written]
-        wider = _joined(forms, _forms(carried(inner, following))) + _forms([b.variables[key] for key in more])
+        wider = _joined(forms, forms_of(carried(inner, following))) + forms_of([b.variables[key] for key in more])
         if wider == forms:
             break
         forms, written = wider, written + more
-        for node in walk(inner.graph):  # the attempt must leave no readers on outer values
-            set_inputs(node, [])
+        abandon(inner.graph)
     attributes = {"body": inner.finish([repeats, *carried(inner, following)])}
     return bind(b, b.node("Loop", [None, enters, *carried(b, items)], forms, attributes))

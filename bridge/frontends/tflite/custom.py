@@ -9,9 +9,10 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.frontends.tensorflow.checks import require, require_rank
 from bridge.frontends.tensorflow.windows import Window
-from bridge.frontends.tflite.layers import Weights, transposed
+from bridge.frontends.tflite.convolutions import TRANSPOSED_TO_ONNX, transposed
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.operands import require_plain
+from bridge.frontends.tflite.weights import Weights
 from bridge.hub.values import static_shape
 
 _COMPILED = {
@@ -42,7 +43,7 @@ def _transpose_conv(b: Lowering, x: ir.Value, w: ir.Value, bias: ir.Value) -> ir
     require_rank(x, 4, "input")
     require(len(b.operator.custom_options) >= 12, "its options should be three integers")
     padding, stride_w, stride_h = struct.unpack_from("<3i", b.operator.custom_options)
-    weights = Weights.of(b, 1, w, (3, 0, 1, 2), 1)
+    weights = Weights.of(b, 1, w, TRANSPOSED_TO_ONNX["TRANSPOSE_CONV"], channels=1)
     window = Window(static_shape(w)[1:3], [stride_h, stride_w], [1, 1], _PADDINGS.get(padding, str(padding)))
     spare = np.subtract(window.kernel, window.strides)
     if window.padding == "SAME" and (spare < 0).any():

@@ -11,7 +11,6 @@ from bridge.frontends.tensorflow.checks import require, require_alike
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.operands import activated, one_scale, real, reals, require_plain, stored
 from bridge.frontends.tflite.tensors import is_quantized
-from bridge.hub.composites import bits
 from bridge.hub.multiplying import centred, times
 from bridge.hub.values import dtype_of, rank_of, shape_of
 
@@ -28,7 +27,7 @@ _CURVES = {
     "SQRT": "Sqrt",
     "TANH": "Tanh",
 }
-# The ONNX operator, and the kinds of element that it takes: bool, integer or float.
+# The ONNX operator, and the kinds of element that it takes, as `require_kind` spells them.
 _UNARY = {
     "CEIL": ("Ceil", "f"),
     "FLOOR": ("Floor", "f"),
@@ -93,9 +92,8 @@ def _relu(b: Lowering, x: ir.Value) -> ir.Value:
 def _prelu(b: Lowering, x: ir.Value, slope: ir.Value) -> ir.Value:
     x, slope = reals(b, x, slope)
     pairs = zip(shape_of(x)[::-1], shape_of(slope)[::-1], strict=False)
-    require(
-        rank_of(slope) <= rank_of(x) and not any(n == 1 != m for n, m in pairs), "its slope is larger than its input"
-    )
+    grows = rank_of(slope) > rank_of(x) or any(size == 1 and other != 1 for size, other in pairs)
+    require(not grows, "its slope is larger than its input")
     return stored(b, b.op("PRelu", x, slope), "PRelu")
 
 
@@ -143,7 +141,7 @@ def _add_n(b: Lowering, first: ir.Value, *rest: ir.Value) -> ir.Value:
 def _extreme(b: Lowering, x: ir.Value, y: ir.Value) -> ir.Value:
     """Of the codes, whatever their scales."""
     arithmetic.require_kind("if", x, y)
-    return b.op(b.operator.kind[:3].title(), x, y)
+    return b.op("Max" if b.operator.kind == "MAXIMUM" else "Min", x, y)
 
 
 @OPERATORS.register("SQUARE")
@@ -163,22 +161,18 @@ def _squared_difference(b: Lowering, x: ir.Value, y: ir.Value) -> ir.Value:
 def _compare(b: Lowering, x: ir.Value, y: ir.Value) -> ir.Value:
     """Codes are compared as whole 256ths of their real values, so that near ones can be equal."""
     require_alike(x, y)
-    operands = [x, y]
     if is_quantized(b.tensor(0)) or is_quantized(b.tensor(1)):
-        affines = one_scale(b.tensor(0)), one_scale(b.tensor(1))
-        operands = [
-            times(b, centred(b, v, each.zero, 8), each.scale) for v, each in zip(operands, affines, strict=True)
-        ]
+        first, second = one_scale(b.tensor(0)), one_scale(b.tensor(1))
+        x = times(b, centred(b, x, first.zero, 8), first.scale)
+        y = times(b, centred(b, y, second.zero, 8), second.scale)
     kind = _COMPARISONS[b.operator.kind]
-    arithmetic.require_kind("bif" if kind == "Equal" else "if", *operands)
-    result = b.op(kind, *operands)
+    arithmetic.require_kind("bif" if kind == "Equal" else "if", x, y)
+    result = b.op(kind, x, y)
     return b.op("Not", result) if b.operator.kind == "NOT_EQUAL" else result
 
 
 @OPERATORS.register("RIGHT_SHIFT")
 def _right_shift(b: Lowering, x: ir.Value, y: ir.Value) -> ir.Value:
-    arithmetic.require_kind("i", x, y)
     if dtype_of(x).itemsize > 4:
         raise UnsupportedError("LiteRT shifts no 64-bit integers either; cast its operands first")
-    amount = b.op("Clip", y, 0, 8 * dtype_of(x).itemsize - 1)
-    return bits.shift_right(b, x, amount, "floor" if dtype_of(x).kind == "i" else "logical")
+    return arithmetic.shift_right(b, x, y)

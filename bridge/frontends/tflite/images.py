@@ -1,7 +1,5 @@
 """Pooling and resizing."""
 
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
@@ -72,16 +70,18 @@ def _bilinear(b: Lowering, x: ir.Value, size: ir.Value, *, align_corners: bool, 
         axes = list(zip(image_size(x), integers(size, "size"), strict=True))
     except UnsupportedError:
         raise UnsupportedError("when quantized it needs static sizes; fix the inputs with --input-shape") from None
-    true = [resizing.grid_of(old, new, align_corners, half_pixel_centers) for old, new in axes]
-    rule: dict[str, Any] = {"grids": true, "half_pixel": half_pixel_centers}
+    grids = true = [resizing.grid_of(old, new, align_corners, half_pixel_centers) for old, new in axes]
     if b.result_type != np.uint8:
-        rule["grids"] = grids = [_coarse(old, new, align_corners, half_pixel_centers) for old, new in axes]
-        drift = sum(
-            np.abs(g.positions() / g.unit - t.positions() / t.unit).max() for g, t in zip(grids, true, strict=True)
-        )
-        if drift * 2 ** (8 * b.result_type.itemsize) > 0.5:  # of a step: ONNX's Resize would sample other places
+        grids = [_coarse(old, new, align_corners, half_pixel_centers) for old, new in axes]
+        steps = sum(map(_drift, grids, true)) * 2 ** (8 * b.result_type.itemsize)
+        if steps > 0.5:  # ONNX's Resize would sample other places
             y = grid_resize(b, x, grids, "linear")
-    return b.channels_last(stored(b, y, "Bilinear", **rule))
+    return b.channels_last(stored(b, y, "Bilinear", grids=grids, half_pixel=half_pixel_centers))
+
+
+def _drift(coarse: Grid, true: Grid) -> float:
+    """How far apart the two place a pixel at most, in pixels."""
+    return float(np.abs(coarse.positions() / coarse.unit - true.positions() / true.unit).max())
 
 
 def _coarse(old: int, new: int, align_corners: bool, half_pixel: bool) -> Grid:
@@ -90,5 +90,4 @@ def _coarse(old: int, new: int, align_corners: bool, half_pixel: bool) -> Grid:
     else:
         step = (_UNIT * old + new // 2) // new
     offset = step // 2 - _UNIT // 2 if half_pixel else 0
-    common = int(np.gcd.reduce([_UNIT, step, offset]))
-    return Grid(_UNIT // common, step // common, offset // common, new)
+    return resizing.reduced_grid(_UNIT, step, offset, new)

@@ -4,9 +4,10 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.frontends.tensorflow import indexing, shaping, slicing
+from bridge.frontends.tensorflow import indexing, shaping
 from bridge.frontends.tensorflow.checks import axis_of, require, require_alike, require_rank
 from bridge.frontends.tensorflow.indexing import as_indices, scatter
+from bridge.frontends.tensorflow.sizes import size_along
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.tensors import affine_of_tensor
 from bridge.hub.quantized import dequantize
@@ -22,21 +23,16 @@ OPERATORS.update(
 )
 
 
-def _size(b: Lowering, x: ir.Value, axis: int) -> ir.Value:
-    return b.op("Gather", b.shape(x), constant(axis, np.int64))
-
-
 @OPERATORS.register("GATHER")
 def _gather(b: Lowering, x: ir.Value, indices: ir.Value, *, axis: int, batch_dims: int) -> ir.Value:
     b.rule["in_domain"] = True  # LiteRT refuses a negative index
-    return slicing.gather(b, x, indices, axis, batch_dims)
+    return indexing.gather(b, x, indices, axis, batch_dims)
 
 
 @OPERATORS.register("GATHER_ND")
 def _gather_nd(b: Lowering, x: ir.Value, indices: ir.Value) -> ir.Value:
     b.rule["in_domain"] = True
-    require(rank_of(indices), "its indices should be lists")
-    return b.op("GatherND", x, as_indices(b, indices))
+    return indexing.gather_nd(b, x, indices)
 
 
 @OPERATORS.register("EMBEDDING_LOOKUP")
@@ -51,7 +47,7 @@ def _embedding(b: Lowering, indices: ir.Value, table: ir.Value) -> ir.Value:
     if not affine.per_channel:
         return dequantize(b, rows, affine)
     scales = affine.scale.reshape([-1] + [1] * (rank_of(table) - 1))
-    return b.op("Mul", b.cast(rows, np.float32), slicing.gather(b, constant(scales), indices, 0, 0))
+    return b.op("Mul", b.cast(rows, np.float32), indexing.gather(b, constant(scales), indices, 0, 0))
 
 
 @OPERATORS.register("UNIQUE")
@@ -60,10 +56,8 @@ def _unique(b: Lowering, x: ir.Value) -> list[ir.Value]:
     wide = x if is_float(dtype_of(x)) else b.cast(x, np.int64)
     forms = [(dtype_of(wide), (None,)), (np.dtype(np.int64), (None,)), (np.dtype(np.int64), shape_of(x))]
     values, _, places = b.node("Unique", [wide], forms, {"sorted": 0})
-    return [
-        b.cast(values, dtype_of(x)),
-        b.cast(places, np.int64 if b.operator.outputs[1].type.name == "int64" else np.int32),
-    ]
+    index_type = np.int64 if b.operator.outputs[1].type.name == "int64" else np.int32
+    return [b.cast(values, dtype_of(x)), b.cast(places, index_type)]
 
 
 @OPERATORS.register("SPARSE_TO_DENSE")
@@ -104,7 +98,7 @@ def _on_diagonal(b: Lowering, rows: ir.Value, columns: ir.Value) -> ir.Value:
 
 @OPERATORS.register("MATRIX_DIAG")
 def _diagonal_matrix(b: Lowering, x: ir.Value) -> ir.Value:
-    size = _size(b, x, axis_of(-1, rank_of(x)))
+    size = size_along(b, x, axis_of(-1, rank_of(x)))
     return b.op("Where", _on_diagonal(b, size, size), b.op("Unsqueeze", x, [rank_of(x)]), 0)
 
 
@@ -113,6 +107,6 @@ def _set_diagonal(b: Lowering, x: ir.Value, diagonal: ir.Value) -> ir.Value:
     require_alike(x, diagonal)
     require(rank_of(x) == rank_of(diagonal) + 1 >= 2, "its diagonal should have one axis less than its input")
     axis = rank_of(x) - 2
-    rows, columns = _size(b, x, axis), _size(b, x, axis + 1)
-    picks = b.op("Min", shaping.positions(b, rows, 1), b.op("Sub", _size(b, diagonal, axis), 1))
+    rows, columns = size_along(b, x, axis), size_along(b, x, axis + 1)
+    picks = b.op("Min", shaping.positions(b, rows, 1), b.op("Sub", size_along(b, diagonal, axis), 1))
     return b.op("Where", _on_diagonal(b, rows, columns), b.op("Gather", diagonal, picks, axis=axis), x)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.frontends.tensorflow import slicing
 from bridge.frontends.tensorflow.checks import require
-from bridge.frontends.tflite.cells import Gates, Operand, joined
+from bridge.frontends.tflite.cells import CELL, FORGET, INPUT, OUTPUT, Gates, Operand, joined
 from bridge.frontends.tflite.lowering import Lowering
 from bridge.frontends.tflite.operands import one_scale
 from bridge.hub import fixed_point
@@ -79,12 +79,12 @@ class IntegerLstmCell:
             seen = times(b, b.op("Mul", cell, b.cast(peephole.value, INT32)), factor)
             return _saturated(b, b.op("Add", sums[index], seen))
 
-        forget = _curve(b, "logistic", gate(-3, cell))
-        admit = _curve(b, "logistic", gate(0, cell)) if len(sums) == 4 else b.op("Sub", 2**15 - 1, forget)
-        added = _halved(b, b.op("Mul", admit, _curve(b, "tanh", gate(-2, cell))), 30 + self.power)
+        forget = _curve(b, "logistic", gate(FORGET, cell))
+        admit = _curve(b, "logistic", gate(INPUT, cell)) if len(sums) == 4 else b.op("Sub", 2**15 - 1, forget)
+        added = _halved(b, b.op("Mul", admit, _curve(b, "tanh", gate(CELL, cell))), 30 + self.power)
         cell = b.op("Add", _halved(b, b.op("Mul", forget, cell), 15), added)
         cell = b.op("Clip", cell, -self.cell_limit, self.cell_limit) if self.cell_limit else _saturated(b, cell)
-        shown = b.op("Mul", _curve(b, "logistic", gate(-1, cell)), _curve(b, "tanh", cell, 15 + self.power))
+        shown = b.op("Mul", _curve(b, "logistic", gate(OUTPUT, cell)), _curve(b, "tanh", cell, 15 + self.power))
         return [self._output(b, shown), b.cast(cell, _INT16)]
 
     def _output(self, b: Lowering, shown: ir.Value) -> ir.Value:
@@ -102,7 +102,7 @@ class IntegerLstmCell:
 
 def _curve(b: Lowering, name: str, x: ir.Value, whole: int = 3) -> ir.Value:
     """Of 16-bit values with `whole` integer bits. All steps and layers share one table for each curve."""
-    if (name, whole) not in b.context.constants:
+    if (name, whole) not in b.context.tables:
         entries = getattr(fixed_point, name)(np.arange(-(2**15), 2**15), whole, 16)
-        b.context.constants[name, whole] = constant(entries, _INT16, name)
-    return b.cast(pick(b, b.context.constants[name, whole], b.offset(x, 2**15)), INT32)
+        b.context.tables[name, whole] = constant(entries, _INT16, name)
+    return b.cast(pick(b, b.context.tables[name, whole], b.offset(x, 2**15)), INT32)

@@ -4,39 +4,35 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
+from bridge.frontends.aliases import wanted_names
 from bridge.frontends.shapes import input_shapes
 from bridge.frontends.tensorflow.checks import require
 from bridge.frontends.tflite.lowering import Context, Lowering, Variables
 from bridge.frontends.tflite.tensors import Handle, affine_of_tensor, is_quantized, port_of, require_supported
 from bridge.hub.builder import new_graph
 from bridge.hub.editing import prune
-from bridge.hub.model import Hub, Origin, Shape, State
+from bridge.hub.model import Hub, Origin, Port, Shape, State
 from bridge.hub.quantized import declare_outputs
 from bridge.hub.refusals import refuse
 from bridge.hub.values import constant, data_of, new_value, shape_of
 from bridge.limits import grow
 from bridge.options import Options
-from bridge.tflite.graph import Model, Subgraph, Tensor
+from bridge.tflite.graph import Model, Signature, Subgraph, Tensor
 
 
 def lower(model: Model, options: Options) -> Hub:
     signature = model.signature(options.signature)
-    main, context = signature.subgraph, Context(model, options.static)
+    main, context = signature.subgraph, Context(model, options.static, wanted_names(options))
     for tensor in (*main.inputs, *main.outputs):
         _require_numbers(tensor)
     require(len(set(main.inputs)) == len(main.inputs), "a tensor is listed twice among the inputs")
     require(main.outputs, "the model has no outputs")
-    names = [signature.inputs.get(tensor.index) or tensor.name for tensor in main.inputs]
-    shapes, notes = input_shapes([(name, each.shape) for name, each in zip(names, main.inputs, strict=True)], options)
-    time_major = any(operator.options.get("time_major") for operator in main.operators)
-    if any(tensor.is_variable for tensor in main.tensors) and not (options.static or time_major):
-        shapes, notes = _with_stored_batch(main, names, shapes)
-    inputs = list(map(port_of, main.inputs, shapes, names))
+    inputs, notes = _inputs(signature, options)
     arguments = [new_value(port.dtype, port.shape) for port in inputs]
 
     initial = _initial_values(main, context)
     held: Variables = {key: new_value(data.dtype, data.shape) for key, data in initial.items()}
-    b = Lowering(new_graph([*arguments, *held.values()]), Origin("subgraph", main.name), context, dict(held), 0)
+    b = Lowering(new_graph([*arguments, *held.values()]), Origin("subgraph", main.name), context, dict(held), depth=0)
     results = [item for item in b.inline(main, arguments) if isinstance(item, ir.Value)]
     changed = [key for key, value in held.items() if b.variables[key] is not value]
     for key in held.keys() - changed:  # a variable that is only read is a weight
@@ -57,6 +53,17 @@ def lower(model: Model, options: Options) -> Hub:
     return hub
 
 
+def _inputs(signature: Signature, options: Options) -> tuple[list[Port], list[str]]:
+    """With notes on their shapes."""
+    main = signature.subgraph
+    names = [signature.inputs.get(tensor.index) or tensor.name for tensor in main.inputs]
+    shapes, notes = input_shapes([(name, each.shape) for name, each in zip(names, main.inputs, strict=True)], options)
+    time_major = any(operator.options.get("time_major") for operator in main.operators)
+    if any(tensor.is_variable for tensor in main.tensors) and not (options.static or time_major):
+        shapes, notes = _with_stored_batch(main, names, shapes)
+    return list(map(port_of, main.inputs, shapes, names)), notes
+
+
 def _with_stored_batch(main: Subgraph, names: list[str], shapes: list[Shape]) -> tuple[list[Shape], list[str]]:
     """A recurrent layer's state has one size, and LiteRT runs no batch of another."""
     fixed, notes = list(shapes), []
@@ -74,6 +81,7 @@ def _require_numbers(tensor: Tensor) -> None:
 
 
 def _freeze(graph: ir.Graph, state: ir.Value, weight: ir.Value, results: list[ir.Value]) -> None:
+    """Puts a constant in the place of an input, in the graph and among the `results`."""
     for node, index in list(state.uses()):
         node.replace_input_with(index, weight)
     results[:] = [weight if value is state else value for value in results]
@@ -89,7 +97,7 @@ def _initial_values(main: Subgraph, context: Context) -> dict[Tensor | Handle, n
             zero = affine_of_tensor(tensor).zero if is_quantized(tensor) and tensor.type.name == "int8" else 0
             found[tensor] = np.broadcast_to(np.asarray(zero, tensor.type.dtype), tensor.stored_shape)
             grow(found[tensor].nbytes)
-    start = Lowering(new_graph(), Origin("CALL_ONCE", main.name), context, {}, 1)
+    start = Lowering(new_graph(), Origin("CALL_ONCE", main.name), context, {}, depth=1)
     for operator in main.operators:
         if operator.kind == "CALL_ONCE":
             start.inline(start.subgraph(operator.options["subgraph"]), [])

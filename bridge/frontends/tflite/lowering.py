@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import Blocker, InvalidModelError, UnsupportedError
+from bridge.frontends.aliases import markable
 from bridge.frontends.signatures import first_misfit
 from bridge.frontends.tensorflow.checks import require
 from bridge.frontends.tensorflow.sizes import SizeBuilder
@@ -19,12 +20,10 @@ from bridge.hub.model import Origin
 from bridge.hub.refusals import placeholder, refuse
 from bridge.hub.registry import Registry
 from bridge.hub.values import dtype_of, mark_of, rank_of, retype, set_mark, shape_of
-from bridge.limits import MAX_NESTING, check_size
+from bridge.limits import MAX_INLINED_TFLITE, MAX_NESTING, check_size
 from bridge.tflite.graph import Model, Operator, Subgraph, Tensor
 
 OPERATORS = Registry("bridge has no lowering for it; export the model without it")
-
-_MAX_INLINED = 200_000  # operators beyond the file's own, which calls and unrolled loops may add
 
 Variables = dict[Tensor | Handle, ir.Value]
 
@@ -35,13 +34,18 @@ class Context:
 
     model: Model
     static: bool  # the target has no dynamic shapes, so loops are unrolled where they can be
-    constants: dict[Any, Any] = field(default_factory=dict)
+    wanted: frozenset[str]  # the tensors that the model is to end at
+    constants: dict[Tensor, Item] = field(default_factory=dict)
+    tables: dict[tuple[str, int], ir.Value] = field(default_factory=dict)  # the curves of the integer LSTM
     blockers: list[Blocker] = field(default_factory=list)
-    inlined: int = 0
+    inlined: int = 0  # operators that calls and unrolled loops have added
 
 
 class Lowering(SizeBuilder):
-    """A builder that also knows the operator being lowered, and the current value of each variable."""
+    """A builder that also knows the operator being lowered, and the current value of each variable.
+
+    `depth` is 1 for an operator of the main subgraph, and one more inside each call, branch or loop.
+    """
 
     operator: Operator
 
@@ -84,7 +88,7 @@ class Lowering(SizeBuilder):
         self.spend(len(subgraph.operators) + 1 if self.depth else 0)
         values = dict(zip(subgraph.inputs, arguments, strict=True))
         for index, operator in enumerate(subgraph.operators):
-            place = f"operator {index}" + f" of subgraph {subgraph.index}" * bool(subgraph.index)
+            place = f"operator {index} of subgraph {subgraph.index}" if subgraph.index else f"operator {index}"
             name = operator.outputs[0].name if operator.outputs else subgraph.name
             rule: dict[str, Any] = {}
             origin = Origin(operator.title, name, place, rule)
@@ -94,8 +98,9 @@ class Lowering(SizeBuilder):
         return [self._item(tensor, values) for tensor in subgraph.outputs]
 
     def spend(self, operators: int) -> None:
+        """Counts operators that the file holds fewer times than they are lowered."""
         self.context.inlined += operators
-        if self.depth > MAX_NESTING or self.context.inlined > _MAX_INLINED:
+        if self.depth > MAX_NESTING or self.context.inlined > MAX_INLINED_TFLITE:
             raise InvalidModelError("its subgraphs call each other without end, or unfold beyond bridge's limit")
 
     def _item(self, tensor: Tensor, values: dict[Tensor, Item]) -> Item:
@@ -113,26 +118,31 @@ class Lowering(SizeBuilder):
         return self.context.constants[tensor]
 
     def _lower(self, values: dict[Tensor, Item]) -> list[Item]:
-        operator = self.operator
         try:
             return self._apply(values)
         except UnsupportedError as error:
             if error.blockers:
                 raise
-            self.context.blockers.append(Blocker(operator.title, self.origin.name, self.origin.location, str(error)))
-            if not operator.outputs:  # it has an effect that no output would show to be missing
-                refuse(self.context.blockers, "any format")
-            given = [item for tensor in operator.inputs if tensor and isinstance(item := values.get(tensor), ir.Value)]
-            results = [(tensors.dtype_or_stand_in(tensor), tensor.shape) for tensor in operator.outputs]
-            stand_ins = placeholder(self, given, results, str(error))
-            return [
-                Complex(value, value) if tensor.type.name.startswith("complex") else value
-                for tensor, value in zip(operator.outputs, stand_ins, strict=True)
-            ]
+            return self._refused(values, str(error))
         except InvalidModelError as error:
             # The shapes that a file states for the results of a refused operator may be wrong.
             refuse(self.context.blockers, "any format")
-            raise (error if self.depth > 2 else InvalidModelError(f"{self.origin}: {error}")) from None
+            if self.depth > 2:  # the outermost two places are enough
+                raise
+            raise InvalidModelError(f"{self.origin}: {error}") from None
+
+    def _refused(self, values: dict[Tensor, Item], reason: str) -> list[Item]:
+        """Stands in for the results, so that the operators after this one are still looked at."""
+        operator = self.operator
+        self.context.blockers.append(Blocker(operator.title, self.origin.name, self.origin.location, reason))
+        if not operator.outputs:  # it has an effect that no output would show to be missing
+            refuse(self.context.blockers, "any format")
+        given = [item for tensor in operator.inputs if tensor and isinstance(item := values.get(tensor), ir.Value)]
+        results = [(tensors.dtype_or_stand_in(tensor), tensor.shape) for tensor in operator.outputs]
+        return [
+            Complex(value, value) if tensor.type.name.startswith("complex") else value
+            for tensor, value in zip(operator.outputs, placeholder(self, given, results, reason), strict=True)
+        ]
 
     def _apply(self, values: dict[Tensor, Item]) -> list[Item]:
         operator = self.operator
@@ -148,22 +158,24 @@ class Lowering(SizeBuilder):
         found = OPERATORS.call(kind, self, operands, operator.options)
         results = found if isinstance(found, list) else [found]
         require(len(results) == len(operator.outputs), f"it should have {len(results)} result(s)")
-        for tensor, item in zip(operator.outputs, results, strict=True):
-            if not _holds(item, tensor):
-                raise UnsupportedError(f"bridge does not compute a {tensor.type.name} result from these operands")
-            if isinstance(item, ir.Value):
-                self._describe(item, tensor)
-        return results
+        return [*map(self._described, results, operator.outputs)]
 
-    def _describe(self, value: ir.Value, tensor: Tensor) -> None:
+    def _described(self, value: Item, tensor: Tensor) -> Item:
         """LiteRT computes all shapes anew, so a stated one is believed only where it says what is dynamic."""
+        if not _holds(value, tensor):
+            raise UnsupportedError(f"bridge does not compute a {tensor.type.name} result from these operands")
+        if not isinstance(value, ir.Value):
+            return value
         check_size(tensor.name, shape_of(value))
+        if self.depth == 1 and tensor.name in self.context.wanted:
+            value = markable(self, value, tensor.name)
         if None in tensor.shape and rank_of(value) == len(tensor.shape) and value.producer() is not None:
             pairs = zip(shape_of(value), tensor.shape, strict=True)
             retype(value, dtype_of(value), tuple(stated if size is None else size for size, stated in pairs))
         if self.depth == 1 and mark_of(value) is None:
             fields: dict[str, Any] = {"origin": self.origin, **self.leeway}
             set_mark(value, dataclasses.replace(tensors.port_of(tensor, shape_of(value)), **fields))
+        return value
 
 
 def _holds(item: Item, tensor: Tensor) -> bool:

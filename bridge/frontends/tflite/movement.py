@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.frontends.tensorflow import blocks, shaping, slicing
-from bridge.frontends.tensorflow.checks import axis_of, integer, integers, length_of, require, require_alike
+from bridge.frontends.tensorflow.checks import integer, integers, length_of, require, require_alike
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.operands import one_scale, zero_of
 from bridge.frontends.tflite.tensors import Complex, is_quantized
@@ -30,6 +30,7 @@ OPERATORS.update(
         "REVERSE_V2": slicing.reverse_listed,
         "SLICE": slicing.slice_by_size,
         "TILE": shaping.tile,
+        "ZEROS_LIKE": shaping.zeros_like,
     }
 )
 
@@ -64,11 +65,6 @@ def _shape(b: Lowering, x: Numbers) -> ir.Value:
     return b.cast(b.shape(x.real if isinstance(x, Complex) else x), b.result_type)
 
 
-@OPERATORS.register("ZEROS_LIKE")
-def _zeros_like(b: Lowering, x: ir.Value) -> ir.Value:
-    return shaping.broadcast_to(b, constant(0, dtype_of(x)), b.shape(x))
-
-
 def _on_one_scale(b: Lowering, parts: Sequence[ir.Value]) -> list[ir.Value]:
     """Only the uint8 kernels bring the parts to the result's scale; the others insist on it."""
     require_alike(*parts)
@@ -99,7 +95,7 @@ def _pack(b: Lowering, first: ir.Value, *rest: ir.Value, axis: int) -> ir.Value:
 
 @OPERATORS.register("UNPACK")
 def _unpack(b: Lowering, x: ir.Value, *, axis: int) -> list[ir.Value]:
-    return slicing.unpack(b, x, axis_of(axis, rank_of(x)), len(b.operator.outputs))
+    return slicing.unpack(b, x, axis, len(b.operator.outputs))
 
 
 @OPERATORS.register("SPLIT")
@@ -114,27 +110,17 @@ def _split_v(b: Lowering, x: ir.Value, sizes: ir.Value, axis: ir.Value) -> list[
 
 @OPERATORS.register("STRIDED_SLICE")
 def _strided_slice(
-    b: Lowering,
-    x: ir.Value,
-    begin: ir.Value,
-    end: ir.Value,
-    strides: ir.Value,
-    *,
-    begin_mask: int,
-    end_mask: int,
-    ellipsis_mask: int,
-    new_axis_mask: int,
-    shrink_axis_mask: int,
-    offset: bool,
+    b: Lowering, x: ir.Value, begin: ir.Value, end: ir.Value, strides: ir.Value, *, offset: bool, **masks: int
 ) -> ir.Value:
-    masks = slicing.Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+    """With `offset`, each end counts from its begin."""
     if offset:
-        if any(masks._replace(shrink_axis=0)) or min(integers(strides, "strides"), default=1) < 0:
+        has_masks = any(bits for name, bits in masks.items() if name != "shrink_axis_mask")
+        if has_masks or min(integers(strides, "strides"), default=1) < 0:
             raise UnsupportedError("an offset with masks or negative strides is not handled; export it with plain ends")
         require_alike(begin, end)
         sizes = b.cast(b.op("Slice", b.shape(x), [0], [length_of(begin, "begin")]), dtype_of(begin))
         end = b.op("Add", b.op("Where", b.op("Less", begin, 0), b.op("Add", begin, sizes), begin), end)
-    return slicing.strided_slice(b, x, begin, end, strides, masks)
+    return slicing.strided_slice(b, x, begin, end, strides, **masks)
 
 
 def _filler(b: Lowering) -> ir.Value | None:

@@ -15,7 +15,7 @@ from bridge.hub.quantized import Affine, dequantize, quantize
 from bridge.hub.values import dtype_of, is_float
 from bridge.tflite.graph import Tensor
 
-BOUNDS = {
+_BOUNDS = {
     "NONE": (-math.inf, math.inf),
     "RELU": (0.0, math.inf),
     "RELU6": (0.0, 6.0),
@@ -78,9 +78,9 @@ def _gain(b: Lowering, kernel: str) -> float:
 
 
 def _bounds(activation: str) -> tuple[float, float]:
-    if activation not in BOUNDS:
+    if activation not in _BOUNDS:
         raise UnsupportedError(f"LiteRT's kernels ignore a fused {activation}; export it as an operator of its own")
-    return BOUNDS[activation]
+    return _BOUNDS[activation]
 
 
 def activated(b: Builder, y: ir.Value, activation: str) -> ir.Value:

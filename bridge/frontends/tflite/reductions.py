@@ -5,11 +5,11 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from bridge.frontends.tensorflow import arithmetic
-from bridge.frontends.tensorflow.checks import axis_of, integer, listed_axes, require, require_rank
+from bridge.frontends.tensorflow import reductions
+from bridge.frontends.tensorflow.checks import integer, listed_axes, require
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.operands import real, require_plain, stored
-from bridge.hub.values import constant, data_of, dtype_of, is_float, rank_of, shape_of
+from bridge.hub.values import data_of, dtype_of, is_float, rank_of, shape_of
 
 _EXTREMES = {"REDUCE_ALL": "ReduceMin", "REDUCE_ANY": "ReduceMax", "REDUCE_MAX": "ReduceMax", "REDUCE_MIN": "ReduceMin"}
 _TOTALS = {"MEAN": "ReduceMean", "SUM": "ReduceSum", "REDUCE_PROD": "ReduceProd"}
@@ -40,14 +40,14 @@ def _total(b: Lowering, x: ir.Value, indices: ir.Value, *, keep_dims: bool) -> i
     if not axes:
         return stored(b, x, "Requantize")
     if kind == "ReduceMean" and not is_float(dtype_of(x)):
-        return arithmetic.integer_mean(b, x, axes, keep_dims)
+        return reductions.integer_mean(b, x, axes, keep_dims)
     return stored(b, b.op(kind, x, axes, keepdims=keep_dims), kind)
 
 
 @OPERATORS.register("ARG_MAX", "ARG_MIN")
 def _search(b: Lowering, x: ir.Value, axis: ir.Value) -> ir.Value:
     kind = "ArgMax" if b.operator.kind == "ARG_MAX" else "ArgMin"
-    return b.cast(b.op(kind, x, axis=axis_of(integer(axis, "axis"), rank_of(x)), keepdims=0), b.result_type)
+    return reductions.search(b, kind, x, axis, b.result_type)
 
 
 @OPERATORS.register("TOPK_V2")
@@ -58,17 +58,14 @@ def _top_k(b: Lowering, x: ir.Value, k: ir.Value) -> list[ir.Value]:
         require(0 <= integer(k, "k") <= (shape_of(x)[axis] or math.inf), "its input has fewer than k values")
     wide = b.cast(x, np.int32) if dtype_of(x).itemsize < 4 and not is_float(dtype_of(x)) else x
     values, indices = b.multiple("TopK", 2, wide, b.reshape(b.cast(k, np.int64), [1]), axis=axis)
-    return [
-        b.cast(values, dtype_of(x)),
-        b.cast(indices, np.int16 if b.operator.outputs[1].type.name == "int16" else np.int32),
-    ]
+    index_type = np.int16 if b.operator.outputs[1].type.name == "int16" else np.int32
+    return [b.cast(values, dtype_of(x)), b.cast(indices, index_type)]
 
 
 @OPERATORS.register("CUMSUM")
 def _running_sum(b: Lowering, x: ir.Value, axis: ir.Value, *, exclusive: bool, reverse: bool) -> ir.Value:
     require_plain(b)
-    along = constant(axis_of(integer(axis, "axis"), rank_of(x)), np.int64)
-    return b.op("CumSum", real(b, x, integers=True), along, exclusive=exclusive, reverse=reverse)
+    return reductions.running_sum(b, real(b, x, integers=True), axis, exclusive=exclusive, reverse=reverse)
 
 
 @OPERATORS.register("SOFTMAX")
@@ -98,7 +95,4 @@ def _l2_normalization(b: Lowering, x: ir.Value, *, activation: str) -> ir.Value:
 @OPERATORS.register("LOCAL_RESPONSE_NORMALIZATION")
 def _local_response(b: Lowering, x: ir.Value, *, radius: int, bias: float, alpha: float, beta: float) -> ir.Value:
     require_plain(b)
-    require_rank(x, 4, "input")
-    require(0 <= radius < 2**15, "its radius should not be negative")
-    size, x = 2 * radius + 1, b.channels_first(real(b, x))
-    return b.channels_last(b.op("LRN", x, size=size, bias=bias, alpha=alpha * size, beta=beta))
+    return reductions.local_response_norm(b, real(b, x), radius, bias, alpha, beta)

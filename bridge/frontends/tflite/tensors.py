@@ -51,8 +51,9 @@ def constant_of(tensor: Tensor) -> Item:
 
 def is_quantized(tensor: Tensor | None) -> bool:
     """Wider integers often carry a scale too, which only QUANTIZE reads."""
-    dtype = tensor and tensor.type.dtype
-    return tensor is not None and tensor.quantization is not None and str(dtype) in ("int8", "uint8", "int16")
+    if tensor is None or tensor.quantization is None:
+        return False
+    return str(tensor.type.dtype) in ("int8", "uint8", "int16")
 
 
 def affine_of_tensor(tensor: Tensor, *, axis: int | None = None) -> Affine:
@@ -74,6 +75,7 @@ def affine_of_tensor(tensor: Tensor, *, axis: int | None = None) -> Affine:
 
 
 def code_limits(tensor: Tensor) -> tuple[int, int]:
+    """int4 and int2 travel in bytes, and use only a part of their range."""
     limits, spare = np.iinfo(dtype_or_stand_in(tensor)), 8 - (tensor.type.bits or 8)
     return limits.min >> spare, limits.max >> spare
 

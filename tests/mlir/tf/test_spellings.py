@@ -72,6 +72,16 @@ def test_a_placeholder_is_an_input_and_its_attribute_gives_the_shape(tmp_path):
     assert [value.name for value in onnx.load(tmp_path / "model.onnx").graph.input] == ["image"]
 
 
+def test_a_model_can_end_at_an_identity(tmp_path):
+    text = function(
+        "2x2xf32",
+        f'%a = "tf.Relu"(%x) : ({T}) -> {T} loc("layer/Relu")',
+        f'%b = "tf.Identity"(%a) : ({T}) -> {T} loc("layer/Identity")',
+        f'%r = "tf.Neg"(%b) : ({T}) -> {T}',
+    )
+    assert converted(saved(text, tmp_path), outputs=["layer/Identity"])(X)[0].tolist() == [[1, 0], [3, 4]]
+
+
 def test_an_unranked_input_needs_a_shape(tmp_path):
     source = saved(function("*xf32", '%r = "tf.Neg"(%x) : (<*xf32>) -> <*xf32>'), tmp_path)
     with pytest.raises(bridge.BridgeError, match="--input-shape arg0="):

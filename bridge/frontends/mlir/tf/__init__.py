@@ -6,13 +6,13 @@ from bridge.frontends.mlir.tf import (  # noqa: F401 (each registers its operato
     fake_quant,
     filters,
     images,
+    indexing,
     layers,
     lists,
     movement,
     norms,
     products,
     reductions,
-    scattering,
 )
 from bridge.frontends.mlir.tf.interface import lower
 from bridge.frontends.mlir.tf.schemas import OPERATORS

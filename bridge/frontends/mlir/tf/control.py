@@ -8,14 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
+from bridge.frontends.loops import abandon, body_inputs
 from bridge.frontends.mlir.tf import lists
 from bridge.frontends.mlir.tf.lowering import Lowering, tensors
 from bridge.frontends.mlir.tf.schemas import OPERATORS, Item, TensorList
 from bridge.frontends.tensorflow.checks import common_shape, require
-from bridge.hub.editing import set_inputs, walk
 from bridge.hub.inference import Result
 from bridge.hub.model import Shape
-from bridge.hub.values import data_of, dtype_of, new_value, rank_of, shape_of
+from bridge.hub.values import data_of, dtype_of, rank_of, shape_of
 from bridge.limits import MAX_UNROLLED
 from bridge.mlir.syntax import Region, Symbol, Value
 
@@ -114,7 +114,7 @@ def _while_region(b: Lowering, *arguments: Item) -> list[Item]:
 class _Loop:
     def __init__(self, b: Lowering, condition: Region, body: Region, arguments: Sequence[Item]) -> None:
         self.b, self.condition, self.body, self.arguments = b, condition, body, list(arguments)
-        self.told: set[int] = set()
+        self.told: set[int] = set()  # the blank lists whose shape the body has told, by their place in `changing`
         returned = _returned(body)
         require(len(returned) == len(body.arguments) == len(arguments), "its body should return what it takes")
         # What the body only passes on is read from outside, so that weights stay constants.
@@ -143,30 +143,28 @@ class _Loop:
         return None
 
     def _with(self, b: Lowering, forms: Sequence[_Carried], values: Sequence[ir.Value]) -> list[Item]:
+        """The loop's arguments, with `values` in the place of those that change."""
         state = list(self.arguments)
         for index, form, value in zip(self.changing, forms, values, strict=True):
             state[index] = form.item(b, value)
         return state
 
     def _rolled(self, enters: ir.Value) -> list[Item]:
-        """The body is lowered again, with vaguer shapes, until it gives the shapes that it takes.
-
-        ONNX tests at the end of the body, so the condition is lowered twice: there, and before the loop.
-        """
+        """ONNX tests at the end of the body, so the condition is lowered twice: there, and before the loop."""
         b = self.b
-        initial, forms = map(list, zip(*(_flatten(b, self.arguments[i]) for i in self.changing), strict=True))
+        starts = [_flatten(b, self.arguments[index]) for index in self.changing]
+        initial, forms = [value for value, _ in starts], [form for _, form in starts]
         while True:
-            carried = [new_value(*form.result) for form in forms]
-            inner = b.nested([new_value(np.int64, ()), new_value(bool, ()), *carried], "body")
-            state = inner.inline(self.body, self._with(inner, forms, carried))
+            inputs = body_inputs(form.result for form in forms)
+            inner = b.nested(inputs, "body")
+            state = inner.inline(self.body, self._with(inner, forms, inputs[2:]))
             results = [_flatten(inner, state[index]) for index in self.changing]
             told = len(self.told)
             wider = [self._widened(slot, initial, forms[slot], form) for slot, (_, form) in enumerate(results)]
             if wider == forms and len(self.told) == told:
                 break
             forms = wider
-            for node in walk(inner.graph):  # or the values outside would count these readers
-                set_inputs(node, [])
+            abandon(inner.graph)
         body = inner.finish([self._goes_on(inner, state), *(value for value, _ in results)])
         values = b.node("Loop", [None, enters, *initial], [form.result for form in forms], {"body": body})
         return self._with(b, forms, values)

@@ -23,7 +23,7 @@ _ON_FLOATS = {
     "IsNan": "IsNaN",
     "Rint": "Round",
 }
-# The ONNX operator, and the kinds of element that it takes: bool, integer or float.
+# The ONNX operator, and the kinds of element that it takes, as `require_kind` spells them.
 _UNARY = {
     "Abs": ("Abs", "if"),
     "Invert": ("BitwiseNot", "i"),
@@ -65,8 +65,6 @@ def _binary(kind: str, kinds: str, b: Lowering, x: ir.Value, y: ir.Value) -> ir.
 
 OPERATORS.update({f"tf.{name}": functools.partial(_unary, *row) for name, row in _UNARY.items()})
 OPERATORS.update({f"tf.{name}": functools.partial(_binary, *row) for name, row in _BINARY.items()})
-
-
 OPERATORS.update(
     {
         "tf.AddN": arithmetic.add_n,
@@ -78,6 +76,7 @@ OPERATORS.update(
         "tf.Mod": arithmetic.truncate_mod,
         "tf.TruncateMod": arithmetic.truncate_mod,
         "tf.FloorMod": arithmetic.floor_mod,
+        "tf.RightShift": arithmetic.shift_right,
     }
 )
 
@@ -131,7 +130,8 @@ def _erfc(b: Lowering, x: ir.Value) -> ir.Value:
 @OPERATORS.register("tf.Expm1")
 def _expm1(b: Lowering, x: ir.Value) -> ir.Value:
     """`exp(x) - 1` would lose the digits of a small x, so that gets five terms of the series."""
-    far, reach = b.op("Sub", _unary("Exp", "f", b, x), 1), 2.0**-8 if dtype_of(x) == np.float64 else 2.0**-3
+    far = b.op("Sub", _unary("Exp", "f", b, x), 1)
+    reach = 2.0**-8 if dtype_of(x) == np.float64 else 2.0**-3
     series = near = b.op("Clip", x, -reach, reach)
     for order in (5, 4, 3, 2):
         series = b.op("Mul", near, b.op("Add", b.op("Mul", series, 1 / order), 1))
@@ -192,7 +192,7 @@ def _equal(b: Lowering, x: ir.Value, y: ir.Value, *, incompatible_shape_error: b
 
 @OPERATORS.register("tf.DivNoNan", "tf.MulNoNan")
 def _zero_for_zero(b: Lowering, x: ir.Value, y: ir.Value) -> ir.Value:
-    result = _binary(b.operation.name[3:6], "f", b, x, y)
+    result = _binary("Div" if b.operation.name == "tf.DivNoNan" else "Mul", "f", b, x, y)
     if (known := data_of(y)) is not None and known.all():
         return result
     return b.op("Where", b.op("Equal", y, 0), constant(0, dtype_of(x)), result)
@@ -211,13 +211,9 @@ def _x_log_y(b: Lowering, x: ir.Value, y: ir.Value) -> ir.Value:
     return b.op("Where", b.op("Equal", x, 0), constant(0, dtype_of(x)), product)
 
 
-@OPERATORS.register("tf.LeftShift", "tf.RightShift")
-def _shift(b: Lowering, x: ir.Value, y: ir.Value) -> ir.Value:
-    require_kind("i", x, y)
-    amount = b.op("Clip", y, 0, 8 * dtype_of(x).itemsize - 1)
-    if b.operation.name == "tf.LeftShift":
-        return bits.shift_left(b, x, amount)
-    return bits.shift_right(b, x, amount, "floor" if dtype_of(x).kind == "i" else "logical")
+@OPERATORS.register("tf.LeftShift")
+def _shift_left(b: Lowering, x: ir.Value, y: ir.Value) -> ir.Value:
+    return bits.shift_left(b, x, arithmetic.shift_amount(b, x, y))
 
 
 @OPERATORS.register("tf.Bitcast")

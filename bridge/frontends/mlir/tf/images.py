@@ -10,7 +10,7 @@ from bridge.frontends.mlir.tf.schemas import OPERATORS
 from bridge.frontends.signatures import Ints
 from bridge.frontends.tensorflow import blocks, resizing
 from bridge.frontends.tensorflow.checks import require, require_rank
-from bridge.hub.values import dtype_of, new_value, shape_of, static_shape
+from bridge.hub.values import shape_of, static_sizes
 
 
 @OPERATORS.register("tf.ExtractImagePatches")
@@ -19,10 +19,10 @@ def _patches(b: Lowering, x: ir.Value, *, ksizes: Ints, strides: Ints, rates: In
     layout = Layout(b, "NHWC", 4)
     require_rank(x, 4, "input")
     window = layout.window(layout.steps(ksizes), strides, rates, padding, ())
-    *sizes, channels = static_shape(new_value(dtype_of(x), shape_of(x)[1:]))
+    *sizes, channels = static_sizes(shape_of(x)[1:])
     (top, bottom), (left, right) = window.pads(sizes) or []
     x = b.op("Pad", x, [0, top, left, 0, 0, bottom, right, 0])
-    for axis in (2, 1):
+    for axis in (2, 1):  # each becomes two: the windows, and the places in one
         size, kernel, step = shape_of(x)[axis] or 0, window.kernel[axis - 1], window.strides[axis - 1]
         starts = range(0, size - window.extents[axis - 1] + 1, step)
         require(starts, "its window is larger than its padded input")

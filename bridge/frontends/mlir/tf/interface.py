@@ -6,7 +6,7 @@ from collections import ChainMap
 import numpy as np
 import onnx_ir as ir
 
-from bridge import limits
+from bridge.frontends.aliases import wanted_names
 from bridge.frontends.mlir.tf.lowering import Context, Lowering, element_type, stated_shape
 from bridge.frontends.mlir.tf.schemas import FREEZE, OPERATORS
 from bridge.frontends.shapes import input_shapes
@@ -32,7 +32,7 @@ def lower(program: Program, options: Options) -> Hub:
     entry, body = program.entry, program.entry.regions[0]
     if not program.ending(entry, body).operands:
         raise program.unsupported(entry, _NO_OUTPUTS)
-    context = Context(program, new_graph(), options.static)
+    context = Context(program, new_graph(), options.static, wanted_names(options))
     placeholders = list(context.placeholders(body))
     inputs, notes = _inputs(context, placeholders, options)
     names = [context.names.claim(name) for name in program.output_names()]
@@ -60,8 +60,6 @@ def _inputs(context: Context, placeholders: list[Operation], options: Options) -
     declared += [(_name(op, index), op, op.results[0].type) for index, op in enumerate(placeholders)]
     dtypes = [_input_type(program, name, op, kind) for name, op, kind in declared]
     stated = [(context.names.claim(name), _input_shape(op, kind)) for name, op, kind in declared]
-    for name, shape in stated:
-        limits.check_size(name, shape or ())
     shapes, notes = input_shapes(stated, options)
     return [Port(name, dtype, shape) for (name, _), dtype, shape in zip(stated, dtypes, shapes, strict=True)], notes
 
@@ -96,7 +94,8 @@ def _placeholder(b: Lowering, *, shape: object = None) -> ir.Value:
 
 @OPERATORS.register("tf.Const", "arith.constant")
 def _constant(b: Lowering, *, value: Elements) -> ir.Value:
-    op, given, _ = b.operation, b.context.given, b.result_type  # which refuses strings
+    b.type_of_result(0)  # refuses strings, before they are decoded
+    op, given = b.operation, b.context.given
     if op not in given:
         given[op] = constant(elements.decode(value, b.context.program.document), name=op.label or None)
     return given[op]

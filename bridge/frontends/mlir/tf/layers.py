@@ -73,7 +73,8 @@ def _transpose_conv(
     require(len(wanted) in (rank, rank - 2), f"its input_sizes should have {rank} values")
     x, weight = layout.enter(x), _filter(b, weight, rank)
     filters, depth, *kernel = static_shape(weight)
-    groups, spare = divmod((len(wanted) == rank and wanted[layout.channels]) or depth, depth)
+    channels = wanted[layout.channels] if len(wanted) == rank else None
+    groups, spare = divmod(channels or depth, depth)
     fits = groups > 0 and not spare and not filters % groups and shape_of(x)[1] in (None, filters)
     require(fits, "its filter does not fit the channels of its input and its result")
     part = layout.spatial if len(wanted) == rank else slice(0, rank - 2)

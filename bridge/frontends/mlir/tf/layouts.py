@@ -45,6 +45,7 @@ class Layout:
 
 
 def require_kernels(*operands: ir.Value) -> None:
+    """A type that the targets have convolution and pooling kernels for."""
     require_floats(*operands)
     if dtype_of(operands[0]) == np.float64:
         raise UnsupportedError("no target computes it in float64; export the model in float32")

@@ -9,7 +9,7 @@ from bridge import limits
 from bridge.errors import UnsupportedError
 from bridge.frontends.mlir.tf.lowering import Lowering, element_type
 from bridge.frontends.mlir.tf.schemas import OPERATORS, TensorList
-from bridge.frontends.tensorflow import slicing
+from bridge.frontends.tensorflow import indexing, slicing
 from bridge.frontends.tensorflow.checks import require, require_rank
 from bridge.frontends.tensorflow.shaping import broadcast_to
 from bridge.frontends.tensorflow.sizes import known_sizes
@@ -37,6 +37,7 @@ def stack(b: Lowering, steps: TensorList) -> ir.Value:
 
 
 def is_guessed(steps: TensorList) -> bool:
+    """Whether `stack` has to make up a size."""
     blank = steps.stacked is None and not steps.items
     return steps.guessed or (blank and (steps.element is None or None in steps.element))
 
@@ -65,6 +66,7 @@ def _fixed_index(steps: TensorList, index: ir.Value) -> int | None:
 
 
 def _told(steps: TensorList, shape: Shape | None) -> TensorList:
+    """The list, with what `shape` adds to its knowledge of its items."""
     if shape is None or steps.element is None:
         return steps if shape is None else replace(steps, element=shape)
     require(compatible(steps.element, shape), "its item does not have the shape of the list's items")
@@ -109,7 +111,7 @@ def _get(b: Lowering, steps: TensorList, index: ir.Value, shape: ir.Value) -> ir
         raise UnsupportedError("the shape of the list's items is dynamic; fix the inputs with --input-shape")
     if (fixed := _fixed_index(steps, index)) is not None and (steps.items or steps.stacked is not None):
         return _item(b, steps, fixed)
-    return slicing.gather(b, stack(b, steps), index, 0, 0)
+    return indexing.gather(b, stack(b, steps), index, 0, 0)
 
 
 @OPERATORS.register("tf.TensorListSetItem")

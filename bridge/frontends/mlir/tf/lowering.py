@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from bridge import limits
 from bridge.errors import Blocker, InvalidModelError, UnsupportedError
+from bridge.frontends.aliases import markable
 from bridge.frontends.mlir.tf.schemas import FREEZE, OPERATORS, Item, TensorList, check_call, meaningful
 from bridge.frontends.tensorflow.checks import require
 from bridge.frontends.tensorflow.sizes import SizeBuilder
@@ -49,7 +50,8 @@ class Context:
 
     program: Program
     main: ir.Graph
-    static: bool
+    static: bool  # the target has no dynamic shapes, so loops are unrolled where they can be
+    wanted: frozenset[str]  # the tensors that the model is to end at
     names: Names = field(default_factory=Names)
     given: dict[Operation, ir.Value] = field(default_factory=dict)  # placeholders, and constants once they are read
     blockers: list[Blocker] = field(default_factory=list)
@@ -113,6 +115,7 @@ class Lowering(SizeBuilder):
         return [result for result in results if result is not None]
 
     def inline_partly(self, region: Region, arguments: Sequence[Item]) -> list[Item | None]:
+        """Like `inline`, with None for each result that a refusal blocks."""
         program = self.context.program
         ending, (operations, read) = program.ending(self.operation, region), self.context.needed(region)
         if len(region.arguments) != len(arguments):
@@ -124,6 +127,7 @@ class Lowering(SizeBuilder):
         return [scope[value] for value in tensors(ending.operands)]
 
     def apply(self, read: set[Value]) -> Sequence[Item | None]:
+        """Lowers the operation. `read` is what the rest of its region needs."""
         op, program = self.operation, self.context.program
         stated, operands = tensors(op.results), [self.scope[value] for value in tensors(op.operands)]
         present = [operand for operand in operands if operand is not None]
@@ -136,10 +140,8 @@ class Lowering(SizeBuilder):
             results = self._call(present)
             if not read.isdisjoint(stated[len(results) :]):
                 raise UnsupportedError("only its first result can be computed; export the model with training=False")
-            for value, result in zip(stated, results, strict=False):
-                if isinstance(result, ir.Value):
-                    self._settle(result, value)
-            return results
+            pairs = zip(results, stated, strict=False)
+            return [self._settled(y, value) if isinstance(y, ir.Value) else y for y, value in pairs]
         except _Blocked:
             return [None] * len(stated)
         except UnsupportedError as error:
@@ -164,19 +166,22 @@ class Lowering(SizeBuilder):
         require(partly or len(results) == self.result_count, f"it should have {len(results)} result(s)")
         return results
 
-    def _settle(self, result: ir.Value, value: Value) -> None:
+    def _settled(self, result: ir.Value, value: Value) -> ir.Value:
         """Holds a result to the type that the file states, which may know more about its shape."""
         dtype, shape, stated = dtype_of(result), shape_of(result), stated_shape(value.type)
         wanted = element_type(value.type)
         fits = wanted is not None and wanted == dtype and (stated is None or compatible(shape, stated))
         require(fits, f"it computes {dtype} {show(shape)}, which is not a {value.type}")
         limits.check_size(value.name, shape)
+        name, is_main = self.operation.label or value.name, self.graph is self.context.main
+        if is_main and name in self.context.wanted:
+            result = markable(self, result, name)
         if result.producer() is None or result.graph is not self.graph:
-            return
+            return result
         retype(result, dtype, shape if stated is None else merge(shape, stated))
-        if self.graph is self.context.main and mark_of(result) is None:
-            name = self.context.names.claim(self.operation.label or value.name)
-            set_mark(result, Port(name, dtype, shape_of(result), self.origin))
+        if is_main and mark_of(result) is None:
+            set_mark(result, Port(self.context.names.claim(name), dtype, shape_of(result), self.origin))
+        return result
 
     def _refused(self, operands: list[Item], stated: list[Value], reason: str) -> Sequence[Item | None]:
         origin = self.origin
@@ -197,6 +202,7 @@ def _is_located(error: Exception, program: Program) -> bool:
 
 
 def tensors(values: Sequence[Value]) -> list[Value]:
+    """Without the executor's control tokens."""
     return [value for value in values if value.type != CONTROL]
 
 

@@ -1,14 +1,14 @@
 """Operators that move elements without reading them, and those that make a tensor from a shape."""
 
-import numpy as np
 import onnx_ir as ir
 
 from bridge.frontends.mlir.tf.lowering import Lowering
-from bridge.frontends.mlir.tf.scattering import require_valid_indices
 from bridge.frontends.mlir.tf.schemas import OPERATORS
 from bridge.frontends.tensorflow import shaping, slicing
 from bridge.frontends.tensorflow.checks import axis_of, integer, integers, require, require_alike, require_rank
-from bridge.hub.values import constant, dtype_of, rank_of
+from bridge.frontends.tensorflow.sizes import size_along
+from bridge.hub.builder import END
+from bridge.hub.values import constant, dtype_of, rank_of, shape_of
 
 OPERATORS.update(
     {
@@ -20,10 +20,12 @@ OPERATORS.update(
         "tf.BroadcastTo": shaping.broadcast_to,
         "tf.BroadcastArgs": shaping.broadcast_shapes,
         "tf.Fill": shaping.fill,
+        "tf.ZerosLike": shaping.zeros_like,
         "tf.Range": shaping.number_range,
         "tf.OneHot": shaping.one_hot,
         "tf.Rank": shaping.rank,
         "tf.Slice": slicing.slice_by_size,
+        "tf.StridedSlice": slicing.strided_slice,
         "tf.MirrorPad": slicing.mirror_pad,
         "tf.ReverseV2": slicing.reverse_listed,
     }
@@ -64,7 +66,7 @@ def _pack(b: Lowering, first: ir.Value, *rest: ir.Value, axis: int = 0) -> ir.Va
 
 @OPERATORS.register("tf.Unpack")
 def _unpack(b: Lowering, x: ir.Value, *, axis: int = 0) -> list[ir.Value]:
-    return slicing.unpack(b, x, axis_of(axis, rank_of(x)), b.result_count)
+    return slicing.unpack(b, x, axis, b.result_count)
 
 
 @OPERATORS.register("tf.Split")
@@ -77,24 +79,6 @@ def _split_v(b: Lowering, x: ir.Value, sizes: ir.Value, axis: ir.Value) -> list[
     return slicing.split(b, x, integer(axis, "axis"), integers(sizes, "sizes", b.result_count))
 
 
-@OPERATORS.register("tf.StridedSlice")
-def _strided_slice(
-    b: Lowering,
-    x: ir.Value,
-    begin: ir.Value,
-    end: ir.Value,
-    strides: ir.Value,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> ir.Value:
-    masks = slicing.Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    return slicing.strided_slice(b, x, begin, end, strides, masks)
-
-
 @OPERATORS.register("tf.Pad", "tf.PadV2")
 def _pad(b: Lowering, x: ir.Value, paddings: ir.Value, filler: ir.Value | None = None) -> ir.Value:
     if filler is not None:
@@ -103,30 +87,32 @@ def _pad(b: Lowering, x: ir.Value, paddings: ir.Value, filler: ir.Value | None =
     return slicing.pad(b, x, paddings, filler)
 
 
-@OPERATORS.register("tf.Gather", "tf.GatherV2")
-def _gather(
-    b: Lowering, x: ir.Value, indices: ir.Value, axis: ir.Value | None = None, *, batch_dims: int = 0
-) -> ir.Value:
-    return slicing.gather(b, x, indices, 0 if axis is None else integer(axis, "axis"), batch_dims)
+@OPERATORS.register("tf.Roll")
+def _roll(b: Lowering, x: ir.Value, shifts: ir.Value, axes: ir.Value) -> ir.Value:
+    amounts = integers(shifts, "shifts")
+    for amount, given in zip(amounts, integers(axes, "axes", len(amounts)), strict=True):
+        axis, shape = axis_of(given, rank_of(x)), shape_of(x)
+        size = b.op("Max", b.op("Slice", b.shape(x), [axis], [axis + 1]), 1)
+        cut = b.op("Mod", b.op("Sub", size, b.op("Mod", [amount], size)), size)
+        if shape[axis] is None:
+            part = dtype_of(x), shape
+            tail, head = (b.node("Slice", [x, *ends, [axis]], [part], {})[0] for ends in ((cut, [END]), ([0], cut)))
+        else:
+            tail, head = b.op("Slice", x, cut, [END], [axis]), b.op("Slice", x, [0], cut, [axis])
+        x = shaping.concat(b, [tail, head], axis)
+    return x
 
 
-@OPERATORS.register("tf.GatherNd")
-def _gather_nd(b: Lowering, x: ir.Value, indices: ir.Value, *, bad_indices_policy: str = "") -> ir.Value:
-    require_valid_indices(bad_indices_policy)
-    require(dtype_of(indices).kind in "iu" and rank_of(indices), "its indices should be lists of integers")
-    return b.op("GatherND", x, b.cast(indices, np.int64))
-
-
-@OPERATORS.register("tf.ZerosLike", "tf.OnesLike")
-def _fill_like(b: Lowering, x: ir.Value) -> ir.Value:
-    return shaping.broadcast_to(b, constant(b.operation.name == "tf.OnesLike", dtype_of(x)), b.shape(x))
+@OPERATORS.register("tf.OnesLike")
+def _ones_like(b: Lowering, x: ir.Value) -> ir.Value:
+    return shaping.fill(b, b.shape(x), constant(1, dtype_of(x)))
 
 
 @OPERATORS.register("tf.MatrixBandPart")
 def _band(b: Lowering, x: ir.Value, lower: ir.Value, upper: ir.Value) -> ir.Value:
     """A negative width keeps the whole triangle."""
     require(rank_of(x) >= 2, "its input should have two axes or more")
-    rows, columns = (b.op("Gather", b.shape(x), constant(rank_of(x) - back, np.int64)) for back in (2, 1))
+    rows, columns = size_along(b, x, rank_of(x) - 2), size_along(b, x, rank_of(x) - 1)
     ahead = b.op("Sub", shaping.positions(b, columns, 0), shaping.positions(b, rows, 1))
     below, above = (integer(width, "band") for width in (lower, upper))
     inside = [b.op("GreaterOrEqual", ahead, -below)] if below >= 0 else []

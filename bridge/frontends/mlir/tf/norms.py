@@ -2,10 +2,10 @@
 
 import onnx_ir as ir
 
-from bridge.errors import UnsupportedError
 from bridge.frontends.mlir.tf.layouts import Layout, require_kernels
 from bridge.frontends.mlir.tf.lowering import Lowering
 from bridge.frontends.mlir.tf.schemas import OPERATORS
+from bridge.frontends.tensorflow import reductions
 from bridge.frontends.tensorflow.checks import require, require_alike, require_floats
 from bridge.hub.values import dtype_of, rank_of, shape_of
 
@@ -13,7 +13,7 @@ from bridge.hub.values import dtype_of, rank_of, shape_of
 @OPERATORS.register("tf.BiasAdd", "tf.BiasAddV1")
 def _bias_add(b: Lowering, x: ir.Value, bias: ir.Value, *, data_format: str = "NHWC") -> ir.Value:
     require_alike(x, bias)
-    require(rank_of(x) > 1 == rank_of(bias), "its input should have two axes or more, and its bias one")
+    require(rank_of(x) > 1 and rank_of(bias) == 1, "its input should have two axes or more, and its bias one")
     after = rank_of(x) - 1 - Layout(b, data_format, rank_of(x)).channels
     return b.op("Add", x, b.reshape(bias, [*shape_of(bias), *[1] * after]))
 
@@ -55,10 +55,5 @@ def _batch_norm(
 def _local_response_norm(
     b: Lowering, x: ir.Value, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> ir.Value:
-    """ONNX divides alpha by the size of the window."""
     require_kernels(x)
-    require(0 <= depth_radius < 2**15, "its depth_radius should be small and not negative")
-    if min(alpha, beta) <= 0:
-        raise UnsupportedError("onnxruntime needs a positive alpha and beta; spell the layer with plain arithmetic")
-    layout, size = Layout(b, "NHWC", 4), 2 * depth_radius + 1
-    return layout.leave(b.op("LRN", layout.enter(x), size=size, bias=bias, alpha=alpha * size, beta=beta))
+    return reductions.local_response_norm(b, x, depth_radius, bias, alpha, beta)

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.frontends.mlir.tf.lowering import Lowering
 from bridge.frontends.mlir.tf.schemas import OPERATORS
+from bridge.frontends.tensorflow import shaping
 from bridge.frontends.tensorflow.checks import require, require_floats
 from bridge.hub.inference import broadcast
 from bridge.hub.model import Shape
@@ -28,9 +29,7 @@ def _matmul(b: Lowering, x: ir.Value, y: ir.Value, *, transpose_a: bool = False,
 @OPERATORS.register("tf.BatchMatMul", "tf.BatchMatMulV2", "tf.BatchMatMulV3")
 def _batch_matmul(b: Lowering, x: ir.Value, y: ir.Value, *, adj_x: bool = False, adj_y: bool = False) -> ir.Value:
     def operand(value: ir.Value, swapped: bool) -> ir.Value:
-        rank, value = rank_of(value), b.cast(value, b.result_type)
-        require(rank >= 2, "its operands should have two axes or more")
-        return b.transpose(value, [*range(rank - 2), rank - 1, rank - 2]) if swapped else value
+        return b.transpose(b.cast(value, b.result_type), shaping.matrix_order(value, swapped=swapped))
 
     require(is_float(b.result_type) or b.result_type.kind in "iu", "its operands should be numbers")
     return b.op("MatMul", operand(x, adj_x), operand(y, adj_y))
@@ -39,7 +38,8 @@ def _batch_matmul(b: Lowering, x: ir.Value, y: ir.Value, *, adj_x: bool = False,
 @OPERATORS.register("tf.Einsum")
 def _einsum(b: Lowering, first: ir.Value, *rest: ir.Value, equation: str) -> ir.Value:
     """The equation is respelled in lower case and without an ellipsis, which every reader of ONNX takes."""
-    operands, (left, arrow, right) = [first, *rest], equation.replace(" ", "").partition("->")
+    operands = [first, *rest]
+    left, arrow, right = equation.replace(" ", "").partition("->")
     require_floats(*operands)
     require(arrow and left.count(",") == len(rest), f"its equation {equation!r} does not fit its operands")
     terms = [_labels(term, rank_of(x)) for term, x in zip(left.split(","), operands, strict=True)]
@@ -52,12 +52,10 @@ def _einsum(b: Lowering, first: ir.Value, *rest: ir.Value, equation: str) -> ir.
     require(len({*result} & {*sizes}) == len(result), f"its equation {equation!r} has a new or repeated result axis")
     if len(sizes) > len(string.ascii_lowercase):
         raise UnsupportedError("its equation has more than 26 axes; split it")
-    letters, lengths = (
-        dict(zip(sizes, string.ascii_lowercase, strict=False)),
-        {k: broadcast(*v) for k, v in sizes.items()},
-    )
+    letters = dict(zip(sizes, string.ascii_lowercase, strict=False))
+    lengths = {label: broadcast(*found)[0] for label, found in sizes.items()}
     *inputs, output = ("".join(letters[label] for label in term) for term in (*terms, result))
-    stated = dtype_of(first), tuple(lengths[label][0] for label in result)
+    stated = dtype_of(first), tuple(lengths[label] for label in result)
     return b.node("Einsum", operands, [stated], {"equation": f"{','.join(inputs)}->{output}"})[0]
 
 

@@ -8,9 +8,10 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.frontends.mlir.tf.lowering import Lowering
 from bridge.frontends.mlir.tf.schemas import OPERATORS
-from bridge.frontends.tensorflow.arithmetic import integer_mean, require_kind
-from bridge.frontends.tensorflow.checks import axis_of, integer, listed_axes, require
-from bridge.hub.values import constant, dtype_of, is_float, rank_of, shape_of
+from bridge.frontends.tensorflow import reductions
+from bridge.frontends.tensorflow.arithmetic import require_kind
+from bridge.frontends.tensorflow.checks import axis_of, given_axis, integer, listed_axes, require
+from bridge.hub.values import dtype_of, is_float, rank_of, shape_of
 
 _REDUCTIONS = {
     "tf.All": "ReduceMin",
@@ -30,16 +31,16 @@ def _reduce(kind: str, b: Lowering, x: ir.Value, indices: ir.Value, *, keep_dims
         return x
     if kind != "ReduceMean" or is_float(dtype_of(x)):
         return b.op(kind, x, axes, keepdims=keep_dims)
-    return integer_mean(b, x, axes, keep_dims)
+    return reductions.integer_mean(b, x, axes, keep_dims)
 
 
 OPERATORS.update({name: functools.partial(_reduce, kind) for name, kind in _REDUCTIONS.items()})
+OPERATORS["tf.Cumsum"] = reductions.running_sum
 
 
 @OPERATORS.register("tf.ArgMax", "tf.ArgMin")
 def _search(b: Lowering, x: ir.Value, dimension: ir.Value) -> ir.Value:
-    axis = axis_of(integer(dimension, "axis"), rank_of(x))
-    return b.cast(b.op(b.operation.name.removeprefix("tf."), x, axis=axis, keepdims=0), b.result_type)
+    return reductions.search(b, b.operation.name.removeprefix("tf."), x, dimension, b.result_type)
 
 
 @OPERATORS.register("tf.TopKV2")
@@ -52,27 +53,21 @@ def _top_k(b: Lowering, x: ir.Value, k: ir.Value, *, sorted: bool = True) -> lis
     return [values, b.cast(indices, b.type_of_result(1))]
 
 
-@OPERATORS.register("tf.Cumsum")
-def _running_sum(
-    b: Lowering, x: ir.Value, axis: ir.Value, *, exclusive: bool = False, reverse: bool = False
-) -> ir.Value:
-    along = constant(axis_of(integer(axis, "axis"), rank_of(x)), np.int64)
-    return b.op("CumSum", x, along, exclusive=exclusive, reverse=reverse)
-
-
 @OPERATORS.register("tf.Cumprod")
 def _running_product(
     b: Lowering, x: ir.Value, axis: ir.Value, *, exclusive: bool = False, reverse: bool = False
 ) -> ir.Value:
     """Each round doubles how many factors a place holds."""
     require_kind("if", x)
-    along, rank = axis_of(integer(axis, "axis"), rank_of(x)), rank_of(x)
+    along, rank = given_axis(axis, x), rank_of(x)
     if (size := shape_of(x)[along]) is None:
         raise UnsupportedError("its axis needs a static size; fix the inputs with --input-shape")
 
     def delayed(value: ir.Value, steps: int) -> ir.Value:
-        pads = [steps * (place == along + rank * reverse) for place in range(2 * rank)]
-        start = steps * reverse
+        """Moved along by so many places, with ones where it leaves a gap."""
+        pads = [0] * 2 * rank
+        pads[along + rank if reverse else along] = steps
+        start = steps if reverse else 0
         return b.op("Slice", b.op("Pad", value, pads, 1), [start], [start + size], [along])
 
     x = delayed(x, 1) if exclusive else x

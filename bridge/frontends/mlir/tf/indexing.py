@@ -1,4 +1,4 @@
-"""Operators that write at indices, count them, or turn an axis round."""
+"""Operators that read or write at indices that are data, or count those."""
 
 import onnx_ir as ir
 
@@ -6,8 +6,7 @@ from bridge.errors import UnsupportedError
 from bridge.frontends.mlir.tf.lowering import Lowering
 from bridge.frontends.mlir.tf.schemas import OPERATORS
 from bridge.frontends.tensorflow import indexing, shaping
-from bridge.frontends.tensorflow.checks import axis_of, integers, require, require_alike
-from bridge.hub.builder import END
+from bridge.frontends.tensorflow.checks import integer, require, require_alike
 from bridge.hub.values import dtype_of, rank_of, shape_of
 
 _REDUCTIONS = {"Add": "add", "Max": "max", "Min": "min", "Update": None}
@@ -15,16 +14,29 @@ _REDUCTIONS = {"Add": "add", "Max": "max", "Min": "min", "Update": None}
 OPERATORS.update({"tf.Where": indexing.where, "tf.XlaDynamicUpdateSlice": indexing.update_slice})
 
 
-def require_valid_indices(bad_indices_policy: str) -> None:
+def _require_valid_indices(bad_indices_policy: str) -> None:
     if bad_indices_policy == "IGNORE":
         raise UnsupportedError("ONNX cannot ignore indices that are out of range; clip them first")
+
+
+@OPERATORS.register("tf.Gather", "tf.GatherV2")
+def _gather(
+    b: Lowering, x: ir.Value, indices: ir.Value, axis: ir.Value | None = None, *, batch_dims: int = 0
+) -> ir.Value:
+    return indexing.gather(b, x, indices, 0 if axis is None else integer(axis, "axis"), batch_dims)
+
+
+@OPERATORS.register("tf.GatherNd")
+def _gather_nd(b: Lowering, x: ir.Value, indices: ir.Value, *, bad_indices_policy: str = "") -> ir.Value:
+    _require_valid_indices(bad_indices_policy)
+    return indexing.gather_nd(b, x, indices)
 
 
 @OPERATORS.register("tf.ScatterNd")
 def _scatter_nd(
     b: Lowering, indices: ir.Value, updates: ir.Value, shape: ir.Value, *, bad_indices_policy: str = ""
 ) -> ir.Value:
-    require_valid_indices(bad_indices_policy)
+    _require_valid_indices(bad_indices_policy)
     return indexing.scatter_nd(b, indices, updates, shape)
 
 
@@ -32,7 +44,7 @@ def _scatter_nd(
 def _scatter_into(
     b: Lowering, x: ir.Value, indices: ir.Value, updates: ir.Value, *, bad_indices_policy: str = ""
 ) -> ir.Value:
-    require_valid_indices(bad_indices_policy)
+    _require_valid_indices(bad_indices_policy)
     require_alike(x, updates)
     reduction = _REDUCTIONS[b.operation.name.removeprefix("tf.TensorScatter")]
     return indexing.scatter(b, x, indexing.as_indices(b, indices), updates, reduction)
@@ -41,22 +53,6 @@ def _scatter_into(
 @OPERATORS.register("tf.ReverseSequence")
 def _reverse_sequence(b: Lowering, x: ir.Value, lengths: ir.Value, *, seq_dim: int, batch_dim: int = 0) -> ir.Value:
     return indexing.reverse_sequence(b, x, lengths, seq_dim=seq_dim, batch_dim=batch_dim)
-
-
-@OPERATORS.register("tf.Roll")
-def _roll(b: Lowering, x: ir.Value, shifts: ir.Value, axes: ir.Value) -> ir.Value:
-    amounts = integers(shifts, "shifts")
-    for amount, given in zip(amounts, integers(axes, "axes", len(amounts)), strict=True):
-        axis, shape = axis_of(given, rank_of(x)), shape_of(x)
-        size = b.op("Max", b.op("Slice", b.shape(x), [axis], [axis + 1]), 1)
-        cut = b.op("Mod", b.op("Sub", size, b.op("Mod", [amount], size)), size)
-        if shape[axis] is None:
-            part = dtype_of(x), shape
-            tail, head = (b.node("Slice", [x, *ends, [axis]], [part], {})[0] for ends in ((cut, [END]), ([0], cut)))
-        else:
-            tail, head = b.op("Slice", x, cut, [END], [axis]), b.op("Slice", x, [0], cut, [axis])
-        x = shaping.concat(b, [tail, head], axis)
-    return x
 
 
 @OPERATORS.register("tf.DenseBincount")
