@@ -9,11 +9,11 @@ import onnx_ir as ir
 from bridge import __version__
 from bridge.hub.builder import Builder
 from bridge.hub.composites import expand_all
-from bridge.hub.editing import copy_hub, graphs, prune, walk
+from bridge.hub.editing import copy_hub, graphs, marked_values, prune, walk
 from bridge.hub.model import Hub, Origin, Probe, Written
 from bridge.hub.names import Names, readable_name
 from bridge.hub.refusals import refuse
-from bridge.hub.values import constant, data_of, dtype_of, mark_of, origin_of, shape_of
+from bridge.hub.values import constant, data_of, dtype_of, origin_of, shape_of
 from bridge.options import Options
 from bridge.passes.kernels import suit_onnxruntime
 from bridge.passes.opset import replace_newer_operators, respell
@@ -26,8 +26,9 @@ _SHARED_CONSTANT_BYTES = 64
 def write(hub: Hub, path: Path, options: Options) -> Written:
     model, probes = export(hub, options.opset)
     weights = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
-    files = [path, path.with_name(f"{path.name}.data")] if weights > EMBEDDED_WEIGHTS_LIMIT else [path]
-    ir.save(model, path, format="protobuf", external_data=files[1].name if files[1:] else None)
+    external = f"{path.name}.data" if weights > EMBEDDED_WEIGHTS_LIMIT else None
+    ir.save(model, path, format="protobuf", external_data=external)
+    files = [path] if external is None else [path, path.with_name(external)]
     return Written(files, probes, f"{len(model.graph)} nodes, opset {model.opset_imports['']}")
 
 
@@ -40,7 +41,7 @@ def export(hub: Hub, opset: int | None = None) -> tuple[ir.Model, list[Probe]]:
         refuse(expand_all(hub.graph), f"ONNX opset {older}")
     refuse(suit_onnxruntime(hub), "ONNX")
     prune(hub.graph)
-    for graph in graphs(hub.graph):
+    for graph in graphs(hub.graph):  # passes may have left an input, or one value twice, among the outputs
         results = list(graph.outputs)
         graph.outputs.clear()
         Builder(graph, Origin("interface", "output")).finish(results)
@@ -50,20 +51,27 @@ def export(hub: Hub, opset: int | None = None) -> tuple[ir.Model, list[Probe]]:
     hub.graph.opset_imports[""] = hub.opset
     version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", hub.opset)])
     model = ir.Model(hub.graph, ir_version=version, producer_name="bridge", producer_version=__version__)
-    marked = ((value, mark) for node in hub.graph for value in node.outputs if (mark := mark_of(value)))
+    marked = marked_values(hub.graph)
     return model, [Probe(mark, value.name or "", dtype_of(value), shape_of(value)) for value, mark in marked]
 
 
-def _name_everything(hub: Hub) -> None:
-    graph, names, node_names = hub.graph, Names(), Names()
+def _name_interface(hub: Hub, names: Names) -> set[ir.Value]:
+    """Returns the inputs and outputs. A state's first value becomes the default of its input."""
+    graph = hub.graph
     wanted = [port.name for port in hub.inputs] + [state.name for state in hub.states]
     wanted += [port.name for port in hub.outputs] + [f"{state.name}_out" for state in hub.states]
-    interface = dict(zip([*graph.inputs, *graph.outputs], map(names.claim, wanted), strict=True))
-    for value, name in interface.items():
-        value.name = name
+    for value, name in zip([*graph.inputs, *graph.outputs], wanted, strict=True):
+        value.name = names.claim(name)
     for value, state in zip(graph.inputs[len(hub.inputs) :], hub.states, strict=True):
         value.const_value = constant(state.initial).const_value
         graph.register_initializer(value)
+    return {*graph.inputs, *graph.outputs}
+
+
+def _name_everything(hub: Hub) -> None:
+    """Constants become initializers as they get their names. Small ones that are equal are stored once."""
+    graph, names, node_names = hub.graph, Names(), Names()
+    interface = _name_interface(hub, names)
     for inner in graphs(graph)[1:]:
         for value in inner.inputs:
             value.name = names.claim(f"{inner.name}/input")

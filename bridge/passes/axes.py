@@ -21,7 +21,8 @@ def tensor_positions(node: ir.Node) -> range:
     if node.op_type not in _REORDERINGS or node.attributes.get_int("block_size"):
         return range(0)
     keeps_rank = all(rank_of(value) == rank_of(inputs_of(node)[0]) for value in node.outputs)
-    return range(keeps_rank and all(_is_known(input_at(node, i)) for i in _AXIS_OPERANDS.get(node.op_type, ())))
+    has_known_axes = all(_is_known(input_at(node, index)) for index in _AXIS_OPERANDS.get(node.op_type, ()))
+    return range(1 if keeps_rank and has_known_axes else 0)
 
 
 def reorder(node: ir.Node, perm: Perm) -> None:

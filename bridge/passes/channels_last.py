@@ -25,6 +25,7 @@ def _is_static(node: ir.Node) -> bool:
 
 
 def _last(b: Builder, node: ir.Node, kind: str, others: list[ir.Value | None], attributes: dict) -> ir.Value:
+    """The channels-last twin of `node`, between its two Transposes. `others` are the operands after the image."""
     batch, channels, *sizes = static_shape(node.outputs[0])
     result = dtype_of(node.outputs[0]), (batch, *sizes, channels)
     operands = [b.channels_last(inputs_of(node)[0]), *others]
@@ -41,11 +42,13 @@ def _convolution(b: Builder, node: ir.Node) -> ir.Value | None:
     kind, weight, group = node.op_type, inputs_of(node)[1], node.attributes.get_int("group", 1)
     attributes = {name: value for name, value in attributes_of(node).items() if name not in _IN_THE_WEIGHTS}
     if kind.endswith("Transpose"):
-        weight = b.transpose(weight, [1, 2, 3, 0])
+        weight = b.transpose(weight, [1, 2, 3, 0])  # [out, height, width, in]
         attributes.pop("dilations", None)
     else:
         attributes.setdefault("dilations", [1] * (rank_of(weight) - 2))
         if group > 1:
-            weight = b.transpose(b.reshape(weight, [group, -1, *static_shape(weight)[2:]]), [2, 3, 0, 1])
-        kind, weight = ("DepthwiseConv", weight) if group > 1 else (kind, b.channels_last(weight))
+            kind, weight = "DepthwiseConv", b.reshape(weight, [group, -1, *static_shape(weight)[2:]])
+            weight = b.transpose(weight, [2, 3, 0, 1])  # [height, width, in, multiplier]
+        else:
+            weight = b.channels_last(weight)
     return _last(b, node, kind, [weight, input_at(node, 2)], attributes)

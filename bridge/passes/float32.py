@@ -17,12 +17,13 @@ def compute_in_float32(hub: Hub) -> None:
         if dtype_of(value).name in _CHANGED:
             found.add(dtype_of(value).name)
             retype(value, FLOAT32, shape_of(value))
-    for node in hub.graph if found else ():
+    if not found:
+        return
+    for node in hub.graph:
         for index, operand in enumerate(node.inputs):
             if operand is not None and (data := data_of(operand)) is not None and data.dtype.name in _CHANGED:
                 with np.errstate(over="ignore"):
                     node.replace_input_with(index, constant(data, FLOAT32, operand.name))
         if node.op_type == "Cast":
             set_attributes(node, to=dtype_of(node.outputs[0]))
-    if found:
-        hub.note(f"its {' and '.join(sorted(found))} tensors are computed in float32")
+    hub.note(f"its {' and '.join(sorted(found))} tensors are computed in float32")

@@ -12,17 +12,20 @@ from bridge.hub.model import Hub, Origin, Port
 from bridge.hub.quantized import Affine, affine_of, dequantize, quantize
 from bridge.hub.values import dtype_of, inputs_of, is_float, new_value, producer, set_mark, shape_of
 
+_AS_LITERT = {"kernel": "QuantizeLinear"}  # ties go away from zero, as in a QUANTIZE of the source
+_REARRANGING = ("Identity", "Transpose", *kinds.RESHAPES)
+
 
 def float_interface(hub: Hub) -> None:
     """Each input and output with a scale carries real numbers instead of codes; its port records the scale."""
     graph = hub.graph
     for index, port in enumerate(hub.outputs):
-        if (affine := _affine(port)) is not None:
+        if (affine := _affine_of_port(port)) is not None:
             b = Builder(graph, Origin("DEQUANTIZE", port.name, "the interface"))
             graph.outputs[index] = dequantize(b, graph.outputs[index], affine)
             hub.outputs[index] = _as_real(port, affine)
     for index, port in enumerate(hub.inputs):
-        if (affine := _affine(port)) is not None:
+        if (affine := _affine_of_port(port)) is not None:
             old, origin = graph.inputs[index], Origin("QUANTIZE", port.name, "the interface", _AS_LITERT)
             readers, new = list(old.uses()), new_value(np.float32, shape_of(old))
             graph.inputs[index] = new
@@ -48,16 +51,13 @@ def integer_interface(hub: Hub) -> None:
         hub.note(f"--integer-io leaves {', '.join(left)} float: the source does not quantize that with one scale")
 
 
-_AS_LITERT = {"kernel": "QuantizeLinear"}
-_REARRANGING = ("Identity", "Transpose", *kinds.RESHAPES)
-
-
 def _per_tensor(node: ir.Node | None) -> Affine | None:
     affine = affine_of(node)
     return None if affine is None or affine.per_channel or affine.dtype.itemsize > 2 else affine
 
 
 def _codes_of(y: ir.Value) -> tuple[ir.Value, Affine] | None:
+    """The codes that `y` is dequantized from, rearranged as `y` is."""
     steps = []
     while (step := producer(y, *_REARRANGING)) is not None:
         steps.append(step)
@@ -74,7 +74,7 @@ def _codes_of(y: ir.Value) -> tuple[ir.Value, Affine] | None:
 def _take_codes(x: ir.Value) -> Affine | None:
     """Changes the type of an input, if all that reads it quantizes it alike."""
     reals, ends = [x], []
-    for value in reals:
+    for value in reals:  # it grows meanwhile
         if value.is_graph_output():
             return None
         for node, position in value.uses():
@@ -101,7 +101,7 @@ def _as_codes(port: Port, affine: Affine) -> Port:
     return dataclasses.replace(port, codes=affine.dtype, quantization=(float(affine.scale), affine.zero))
 
 
-def _affine(port: Port) -> Affine | None:
+def _affine_of_port(port: Port) -> Affine | None:
     return None if port.quantization is None or port.dtype.itemsize > 2 else Affine.of(*port.quantization, port.dtype)
 
 

@@ -12,8 +12,9 @@ from bridge.hub.model import Hub
 from bridge.hub.refusals import blocker
 from bridge.hub.values import attributes_of, axes_of, dtype_of, input_at, inputs_of, origin_of, rank_of, shape_of
 
+# These have a kernel for every type; those that only move elements have one for bfloat16.
 _ANY_TYPE = frozenset({"Cast", "Identity", "If", "Loop", "Reshape", "Shape", "DequantizeLinear", "QuantizeLinear"})
-_MOVES = frozenset(
+_IN_BFLOAT16 = frozenset(
     {"Concat", "Gather", "GatherElements", "GatherND", "Pad", "ScatterElements", "Slice", "Squeeze", "Transpose"}
 )
 _BLOCKS = "DepthToSpace Resize SpaceToDepth"
@@ -37,7 +38,7 @@ _MISSING = {
             Sinh Softplus Softsign Tan""",
     }.items()
 }
-_WIDER = (np.uint8, np.int32, np.float32, np.int64, np.float64)
+_WIDER = tuple(map(np.dtype, (np.uint8, np.int32, np.float32, np.int64, np.float64)))  # in the order of trying
 
 # From here on a cast overflows, but onnxruntime gives the largest number (e4m3) or NaN (e5m2) for a stretch.
 _FLOAT8_OVERFLOW = {"float8_e4m3fn": 480, "float8_e5m2": 61440}
@@ -81,20 +82,21 @@ def _accumulate(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _widen(hub: Hub) -> list[Blocker]:
+    """Runs each node that has no kernel for its type in a wider one, between Casts."""
     blockers = []
     for node in walk(hub.graph):
-        position = int(node.op_type == "Where")
-        if node.op_type in _ANY_TYPE or (x := input_at(node, position)) is None:
+        kind = node.op_type
+        position = 1 if kind == "Where" else 0  # of the operand whose type picks the kernel
+        if kind in _ANY_TYPE or (x := input_at(node, position)) is None or _runs(kind, dtype_of(x), position):
             continue
         narrow = dtype_of(x)
-        if not _runs(node.op_type, narrow, position):
-            options = (np.dtype(wide) for wide in _WIDER if _holds(np.dtype(wide), narrow))
-            wide = next((wide for wide in options if _runs(node.op_type, wide, position)), None)
-            if wide is None:
-                reason = f"onnxruntime has no {node.op_type} for {narrow}; export the model with 32-bit types"
-                blockers.append(blocker(node, reason))
-            else:
-                replace(node, _widened(node, narrow, wide, position))
+        wide = next((each for each in _WIDER if _holds(each, narrow) and _runs(kind, each, position)), None)
+        if wide is None:
+            blockers.append(
+                blocker(node, f"onnxruntime has no {kind} for {narrow}; export the model with 32-bit types")
+            )
+        else:
+            replace(node, _widened(node, narrow, wide, position))
     return blockers
 
 
@@ -107,7 +109,7 @@ def _holds(wide: np.dtype, narrow: np.dtype) -> bool:
 def _runs(kind: str, dtype: np.dtype, position: int) -> bool:
     if dtype.name.startswith("float8") or not is_legal(kind, dtype, position):
         return False
-    return kind in _MOVES if dtype.name == "bfloat16" else kind not in _MISSING.get(dtype.name, ())
+    return kind in _IN_BFLOAT16 if dtype.name == "bfloat16" else kind not in _MISSING.get(dtype.name, ())
 
 
 def _widened(node: ir.Node, narrow: np.dtype, wide: np.dtype, first: int) -> list[ir.Value]:

@@ -7,13 +7,14 @@ order that leaves the fewest Transposes on its border.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from bridge.hub import kinds
 from bridge.hub.builder import Builder
 from bridge.hub.editing import discard, graphs, rewrite, set_attributes
-from bridge.hub.model import Hub, Origin, inverse
+from bridge.hub.model import Hub, Origin, Shape, inverse
 from bridge.hub.values import (
     axes_of,
     dtype_of,
@@ -32,6 +33,8 @@ from bridge.passes.simplify import moves_data, simplify
 
 Perm = tuple[int, ...]
 
+_INTERFACE = Origin("interface", "layout")
+
 
 def choose_layouts(hub: Hub, *, planar_interface: bool = False) -> None:
     """With `planar_interface`, images among the inputs and outputs may turn channel-first; their ports record it."""
@@ -46,6 +49,7 @@ def choose_layouts(hub: Hub, *, planar_interface: bool = False) -> None:
 
 
 def _keeping_rank(b: Builder, node: ir.Node) -> ir.Value | None:
+    """A reduction can join a region only if it keeps its axes; a Reshape then drops them."""
     x, shape = inputs_of(node)[0], shape_of(node.outputs[0])
     if node.attributes.get_int("keepdims", 1) or rank_of(x) < 3 or shape.count(None) > 1:
         return None
@@ -55,6 +59,7 @@ def _keeping_rank(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _then(first: Sequence[int], second: Sequence[int]) -> Perm:
+    """The one Transpose that does the two in a row."""
     return tuple(first[axis] for axis in second)
 
 
@@ -62,6 +67,14 @@ def _untransposed(value: ir.Value) -> tuple[ir.Value, Perm]:
     if (node := producer(value, "Transpose")) is None:
         return value, tuple(range(rank_of(value)))
     return inputs_of(node)[0], tuple(perm_of(node))
+
+
+class _Cost(NamedTuple):
+    """Of the Transposes on a region's border. Costs compare in the order of these fields."""
+
+    moves: int  # those that move data
+    bytes_moved: int
+    idle: int  # those that only reorder axes of size 1
 
 
 @dataclass
@@ -72,18 +85,25 @@ class _Region:
     nodes: dict[ir.Node, None] = field(default_factory=dict)  # in the graph's order
     values: list[ir.Value] = field(default_factory=list)
 
+    @property
+    def identity(self) -> Perm:
+        return tuple(range(self.rank))
+
+    @property
+    def planar(self) -> Perm:
+        """Takes the channels from the last place to the second."""
+        return (0, self.rank - 1, *range(1, self.rank - 1))
+
     def improve(self, *, must_cancel: bool) -> None:
-        identity = tuple(range(self.rank))
-        choices = [identity, *filter(self._keeps_marks, sorted(set(self._candidates()) - {identity}))]
-        planar = (0, self.rank - 1, *range(1, self.rank - 1))
-        if self._scales_last_axis() and not any(self._cost(planar)) and self._keeps_marks(planar):
-            self._move(planar)
+        if self._scales_last_axis() and not any(self._cost(self.planar)) and self._keeps_marks(self.planar):
+            self._move(self.planar)
             return
+        choices = [self.identity, *filter(self._keeps_marks, sorted(set(self._candidates()) - {self.identity}))]
         if len(choices) == 1:
             return
         costs = {perm: self._cost(perm) for perm in choices}
         best = min(choices, key=costs.__getitem__)
-        if best != identity and (costs[best][0] < costs[identity][0] or not must_cancel):
+        if best != self.identity and (costs[best].moves < costs[self.identity].moves or not must_cancel):
             self._move(best)
 
     def _scales_last_axis(self) -> bool:
@@ -94,7 +114,7 @@ class _Region:
             return False
         shapes = [shape_of(value) for _, _, value in self._side_operands()]
         is_per_channel = bool(shapes) and all(set(shape[:-1]) <= {1} for shape in shapes)
-        return is_per_channel and not any(self._cost(tuple(range(self.rank))))
+        return is_per_channel and not any(self._cost(self.identity))
 
     def _candidates(self) -> Iterator[Perm]:
         for value in self.values:
@@ -108,12 +128,13 @@ class _Region:
 
     def _ports(self, values: Sequence[ir.Value], count: int, value: ir.Value, perm: Perm) -> list[int]:
         """The places of `value` among the inputs or outputs, if those may take this order of axes."""
-        if self.rank < 4 or perm != (0, self.rank - 1, *range(1, self.rank - 1)):
+        if self.rank < 4 or perm != self.planar:
             return []
         places = [index for index, each in enumerate(values) if each is value]
-        return places if all(index < count for index in places) else []
+        return places if all(index < count for index in places) else []  # those past `count` are states
 
     def _free_inputs(self, value: ir.Value, perm: Perm) -> list[int]:
+        """A port is free if the caller can give or take it in this order, so that it needs no Transpose."""
         if self.hub is None or not value.is_graph_input():
             return []
         places = self._ports(self.graph.inputs, len(self.hub.inputs), value, perm)
@@ -140,29 +161,37 @@ class _Region:
                 if not _joins(value, self.rank) and any(size != 1 for size in shape_of(value)):
                     yield node, index, value
 
-    def _cost(self, perm: Perm) -> tuple[int, int, int]:
-        """Transposes that move data, their bytes, and those that move none."""
-        needed: set[tuple[ir.Value, Perm, tuple[int | None, ...]]] = set()
+    def _cost(self, perm: Perm) -> _Cost:
+        left = [(value, turn, shape) for value, turn, shape in self._border(perm) if turn != self.identity]
+        sizes = [
+            math.prod(size or 1 for size in shape) * dtype_of(value).itemsize
+            for value, turn, shape in left
+            if moves_data(shape, turn)
+        ]
+        return _Cost(len(sizes), sum(sizes), len(left) - len(sizes))
+
+    def _border(self, perm: Perm) -> set[tuple[ir.Value, Perm, Shape]]:
+        """The Transposes that this order would need: each with its operand, and that operand's shape by then."""
+        needed: set[tuple[ir.Value, Perm, Shape]] = set()
         for value in self.values:
             readers = [node for node, _ in self._outside_uses(value)]
             turns = [tuple(perm_of(node)) for node in readers if node.op_type == "Transpose"]
             is_output = value.is_graph_output() and value.graph is self.graph
             free = bool(self._free_outputs(value, perm))
             if len(turns) < len(readers) or (is_output and not free):
-                turns.append(tuple(range(self.rank)))
+                turns.append(self.identity)
             if self._is_inside(value, perm):
                 shape = tuple(shape_of(value)[axis] for axis in perm)
                 needed.update((value, _then(inverse(perm), turn), shape) for turn in turns)
             else:
                 source, first = _untransposed(value)
-                turns += [perm] * (free or len(readers) < len(value.uses()))
+                if free or len(readers) < len(value.uses()):  # the region or the interface reads it in the new order
+                    turns.append(perm)
                 needed.update((source, _then(first, turn), shape_of(source)) for turn in turns)
         for _, _, value in self._side_operands():
             if value.const_value is None:
                 needed.add((value, perm, (1,) * (self.rank - rank_of(value)) + shape_of(value)))
-        left = [(value, turn, shape) for value, turn, shape in needed if list(turn) != sorted(turn)]
-        real = [math.prod(n or 1 for n in s) * dtype_of(v).itemsize for v, turn, s in left if moves_data(s, turn)]
-        return len(real), sum(real), len(left) - len(real)
+        return needed
 
     def _move(self, perm: Perm) -> None:
         inside = dict.fromkeys(value for value in self.values if self._is_inside(value, perm))
@@ -174,6 +203,7 @@ class _Region:
             self._leave(value, perm)
 
     def _enter(self, entries: set[ir.Value], perm: Perm) -> None:
+        """Turns the values that come from outside, and tells each node the new order."""
         turned: dict[ir.Value, ir.Value] = {}
 
         def turn(b: Builder, value: ir.Value) -> ir.Value:
@@ -195,6 +225,7 @@ class _Region:
                 discard(transpose)
 
     def _leave(self, value: ir.Value, perm: Perm) -> None:
+        """Gives a value of the region its new shape, and turns it back for the readers outside."""
         old, mark, free = shape_of(value), mark_of(value), self._free_outputs(value, perm)
         for index in free:
             self._turn_output(index, perm)
@@ -225,14 +256,12 @@ class _Region:
         self.hub.outputs[index] = self.hub.outputs[index].transposed(perm)
 
 
-_INTERFACE = Origin("interface", "layout")
-
-
 def _joins(value: ir.Value, rank: int) -> bool:
     return value.const_value is None and rank_of(value) == rank
 
 
 def _regions(graph: ir.Graph, hub: Hub | None) -> list[_Region]:
+    """By union-find: an operator that works in any order of axes joins its operands and its results."""
     parents: dict[ir.Value, ir.Value] = {}
 
     def root(value: ir.Value) -> ir.Value:

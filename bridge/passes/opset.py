@@ -44,6 +44,8 @@ _NEW_VALUES = {
 
 
 class _Form(NamedTuple):
+    """How an opset spells a node."""
+
     inputs: Sequence[ir.Value | None]
     attributes: Mapping[str, Any]
 
@@ -97,6 +99,7 @@ def _form_in(node: ir.Node, opset: int) -> _Form | None:
 
 
 def _takes(parameters: Sequence[Any], values: Sequence[ir.Value | None]) -> bool:
+    """Whether a schema allows the types of these values. Its last parameter may be variadic."""
     return all(
         f"tensor({value.dtype.name.lower()})" in parameters[min(index, len(parameters) - 1)].types
         for index, value in enumerate(values)
@@ -142,14 +145,16 @@ def _resize(node: ir.Node) -> _Form | None:
     if (axes := attributes.pop("axes", None)) is None:
         return _as_it_is(node)
     has_scales = input_at(node, 2) is not None
-    given, full = data_of(node.inputs[2 if has_scales else 3]), [1] * rank_of(x) if has_scales else [*shape_of(x)]
+    given = data_of(node.inputs[2 if has_scales else 3])
     if given is None or input_at(node, 1) is not None:
         return None
+    full = [1] * rank_of(x) if has_scales else [*shape_of(x)]
     for axis, number in zip(axes, given.tolist(), strict=True):
         full[axis] = number
-    return (
-        None if None in full else _Form([x, None, *[None] * (not has_scales), constant(full, given.dtype)], attributes)
-    )
+    if None in full:
+        return None
+    target = constant(full, given.dtype)
+    return _Form([x, None, target] if has_scales else [x, None, None, target], attributes)
 
 
 def _grid_sample(node: ir.Node) -> _Form | None:
@@ -189,6 +194,7 @@ def _with_mask(node: ir.Node) -> tuple[ir.Value | None, int]:
 
 
 def _low_bits(b: Builder, node: ir.Node) -> ir.Value | None:
+    """A mask of the lowest bits gives a remainder."""
     x, mask = _with_mask(node)
     is_low = x is not None and 0 <= mask < np.iinfo(dtype_of(x)).max and not mask & (mask + 1)
     return b.op("Mod", x, mask + 1) if is_low else None
@@ -197,7 +203,7 @@ def _low_bits(b: Builder, node: ir.Node) -> ir.Value | None:
 def _top_bit(b: Builder, node: ir.Node) -> ir.Value | None:
     """Integer convolutions flip it to read int8 as uint8. The carry of a sum goes nowhere."""
     x, mask = _with_mask(node)
-    if x is None or dtype_of(x).itemsize > 2 or abs(mask) != 1 << 8 * dtype_of(x).itemsize - 1:
+    if x is None or dtype_of(x).itemsize > 2 or abs(mask) != 1 << (8 * dtype_of(x).itemsize - 1):
         return None
     return b.cast(b.op("Add", b.cast(x, np.int32), mask), dtype_of(x))
 

@@ -88,6 +88,7 @@ def _merge_transposes(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _is_spellable(shape: Shape) -> bool:
+    """Whether a Reshape can name it with a constant, in which -1 stands for the one dynamic size."""
     return shape.count(None) <= 1 and 0 not in shape
 
 
@@ -151,6 +152,7 @@ def _neutral_operand(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _share_repeats(graph: ir.Graph) -> None:
+    """Equal Casts, Transposes and Reshapes of one value become one."""
     seen: dict[Hashable, ir.Value] = {}
     for node in graph:
         if node.op_type in ("Cast", "Transpose", *kinds.RESHAPES) and _is_spellable(shape_of(node.outputs[0])):

@@ -10,6 +10,7 @@ from bridge.hub.editing import Rule, rewrite
 from bridge.hub.model import Hub
 from bridge.hub.values import attributes_of, dtype_of, inputs_of, is_float, origin_of
 
+# Its last argument says whether NaN propagates, or is ignored.
 Spelling = Callable[[Builder, ir.Node, bool], ir.Value]
 
 

@@ -25,10 +25,11 @@ from bridge.backends.ncnn.lowering import LAYERS, Lowering, is_holdable
 from bridge.backends.ncnn.manifest import Manifest, StateBlobs, companions
 from bridge.backends.ncnn.net import Blob, Net, natural
 from bridge.errors import UnsupportedError
+from bridge.hub.editing import marked_values
 from bridge.hub.model import Hub, Origin, Port, Probe, Written, show
 from bridge.hub.names import Names
 from bridge.hub.refusals import refuse
-from bridge.hub.values import FLOAT32, dtype_of, mark_of, outranks, shape_of, static_shape
+from bridge.hub.values import FLOAT32, dtype_of, outranks, shape_of, static_shape
 from bridge.options import Options
 
 # The modules register their layers as they are imported.
@@ -42,6 +43,7 @@ __all__ = [
     "movement",
     "norms",
     "pooling",
+    "recurrent",
     "reductions",
     "resizing",
     "unary",
@@ -96,10 +98,9 @@ def _lower(hub: Hub) -> tuple[Net, list[Blob], list[Blob], dict[Blob, Port]]:
 def _marks_by_blob(b: Lowering, graph: ir.Graph) -> dict[Blob, Port]:
     """Values that differ only in shape share a blob. It takes one of their marks, and that mark's name."""
     marks: dict[Blob, Port] = {}
-    for value in (value for node in graph for value in node.outputs if value in b.blobs):
-        mark, blob = mark_of(value), b.blobs[value]
-        is_computed = blob.layer.kind not in ("Input", "MemoryData")
-        if mark is not None and is_computed and outranks(mark, marks.get(blob)):
+    for value, mark in marked_values(graph):
+        blob = b.blobs.get(value)
+        if blob is not None and blob.layer.kind not in ("Input", "MemoryData") and outranks(mark, marks.get(blob)):
             marks[blob], blob.name = mark, mark.name
     return marks
 

@@ -28,11 +28,13 @@ _LONGEST_REPEATED_SCALAR = 4096
 
 
 def binary(kind: str, b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
+    """One BinaryOp: with a number as its parameter, or on two blobs of equal rank."""
     shape = tuple(size or 0 for size in broadcast(shape_of(x), shape_of(y)))
     size = np.prod(shape)
     for code, (tensor, other) in zip(_CODES[kind], ((x, y), (y, x)), strict=True):
         if (number := scalar_of(other)) is not None and np.prod(static_shape(tensor)) == size:
             return b.layer("BinaryOp", [b.blob(tensor)], {0: code, 1: 1, 2: finite(np.array(number)).item()})
+    # Neighbouring axes may merge if each operand has all of them, or none.
     padded = [(1,) * (len(shape) - len(static_shape(v))) + static_shape(v) for v in (x, y)]
     keys = [(p > 1, q > 1) for p, q in zip(*padded, strict=True)]
     runs, spans = runs_of(shape, keys)
@@ -61,6 +63,7 @@ def _term(x: ir.Value) -> tuple[ir.Value, ir.Value | None]:
 
 
 def _weighted_sum(b: Lowering, parts: list[ir.Value], factor: float) -> Blob:
+    """`factor * sum(parts)` as one Eltwise layer, which also takes in a number that a part was multiplied by."""
     terms = [(tensor, scalar_of(own)) for tensor, own in map(_term, parts)]
     tensors = [part if own is None else tensor for part, (tensor, own) in zip(parts, terms, strict=True)]
     params: Params = {0: 1, 1: [factor * (1.0 if own is None else own) for _, own in terms]}
@@ -90,7 +93,7 @@ def _subtract(b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
 @LAYERS.register("Mul")
 def _multiply(b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
     if x is y:
-        return unary(b, "Square", x)
+        return unary("Square", b, x)
     x, y = (y, x) if data_of(x) is not None else (x, y)
     parts = inputs_of(total) if (total := private_producer(x, "Add")) and not b.net.needs_fp32 else []
     if parts and (number := scalar_of(y)) and all(data_of(v) is None and shape_of(v) == b.result_shape for v in parts):
@@ -124,12 +127,17 @@ def _power(b: Lowering, x: ir.Value, y: ir.Value) -> Blob | ir.Value:
         return b.op("Reciprocal", power) if exponent < 0 else power
     if (bases := data_of(x)) is not None and (bases > 0).all():
         return binary("Pow", b, x, y)
+    return _power_of_any_base(b, x, y, exponent)
+
+
+def _power_of_any_base(b: Lowering, x: ir.Value, y: ir.Value, exponent: float | None) -> ir.Value:
+    """The layer gets the magnitudes, with 1 in the place of 0. Zeros and signs are put back afterwards."""
     is_zero = b.cast(b.op("Equal", x, 0), np.float32)
     power = b.value(binary("Pow", b, b.op("Add", b.op("Abs", x), is_zero), y), b.result_shape)
-    power = b.op("Mul", power, b.op("Sub", 1, b.op("Mul", is_zero, b.cast(b.op("Greater", y, 0), np.float32))))
-    is_odd = b.op("Sub", y, b.op("Mul", b.op("Floor", b.op("Mul", y, 0.5)), 2))
+    vanishes = b.op("Mul", is_zero, b.cast(b.op("Greater", y, 0), np.float32))
+    power = b.op("Mul", power, b.op("Sub", 1, vanishes))
     if b.origin.extras.get("in_domain") or (exponent is not None and exponent % 2 != 1):
         return power
-    return b.op(
-        "Mul", power, b.op("Add", b.op("Mul", b.op("Mul", b.cast(b.op("Less", x, 0), np.float32), is_odd), -2), 1)
-    )
+    is_odd = b.op("Sub", y, b.op("Mul", b.op("Floor", b.op("Mul", y, 0.5)), 2))
+    is_negative = b.op("Mul", b.cast(b.op("Less", x, 0), np.float32), is_odd)
+    return b.op("Mul", power, b.op("Add", b.op("Mul", is_negative, -2), 1))

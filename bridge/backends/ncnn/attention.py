@@ -30,6 +30,7 @@ def attention(b: Lowering, weights: ir.Value, values: ir.Value) -> Blob | None:
 
 
 def _heads(x: ir.Value) -> tuple[int, ...]:
+    """The shape with all batch axes as one: heads, rows and columns."""
     return math.prod(static_shape(x)[:-2]), *static_shape(x)[-2:]
 
 
@@ -46,20 +47,20 @@ def _layer(
     values: ir.Value,
     mask: ir.Value | None,
     scale: float,
-    like: ir.Value,
+    scores: ir.Value,
 ) -> Blob | None:
     (queries, first), (keys, second) = unscaled(queries), unscaled(keys)
     scale *= first * second
-    if _heads(like) != (*_heads(queries)[:2], _heads(keys)[2]) or _heads(b.source.outputs[0])[0] != _heads(like)[0]:
+    if _heads(scores) != (*_heads(queries)[:2], _heads(keys)[2]) or _heads(b.source.outputs[0])[0] != _heads(scores)[0]:
         return None  # the batch axes broadcast
     extra = []
     if mask is not None:
         # The layer divides the mask by its scale, which would turn the largest float into an infinity.
         queries, scale = queries if scale == 1 else b.op("Mul", queries, scale), 1.0
         is_shared = _heads(b.with_rank(mask, max(rank_of(mask), 2)))[0] == 1
-        sizes = static_shape(like)[-2:] if is_shared else static_shape(like)
+        sizes = static_shape(scores)[-2:] if is_shared else static_shape(scores)
         mask = b.op("Expand", mask, list(sizes))
-        extra = [b.blob(mask, sizes if is_shared else _heads(like))]
+        extra = [b.blob(mask, sizes if is_shared else _heads(scores))]
     blobs = [b.blob(x, _heads(x)) for x in (queries, _turned(b, keys), values)]
     return b.layer("SDPA", blobs + extra, {5: len(extra), 6: float(scale)}, _heads(b.source.outputs[0]))
 

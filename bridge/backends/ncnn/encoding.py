@@ -13,7 +13,7 @@ from bridge.hub.values import LARGEST_FLOAT32
 _MAGIC = 7767517
 _FLOAT32_TAG, _TABLE_TAG, _FLOAT16_TAG = 0, 1, 0x01306B47
 _TABLE_ENTRIES = 256
-_ARRAY_IDS = -23300
+_ARRAY_IDS = -23300  # an array's id is written as this, minus its own
 # Parameter 31 turns options off for one layer: fp16 arithmetic, fp16 storage, bf16 storage and Winograd.
 _STRICT_FP32 = {31: 1 | 2 | 4 | 64}
 _LONGEST_NAME = 200  # bytes; ncnn reads 255, and a number may follow
@@ -68,7 +68,7 @@ def _encode(weights: Weights, fp16: bool) -> tuple[list[bytes | memoryview], boo
     data = np.ascontiguousarray(weights.data, "<f4").ravel()
     if not weights.tagged:
         return [data.data], False
-    is_whole = all(np.array_equal(part, np.rint(part)) for part in (data[:64], data))
+    is_whole = all(np.array_equal(part, np.rint(part)) for part in (data[:64], data))  # most fail on the first few
     if is_whole and data.size > 4 * _TABLE_ENTRIES and np.ptp(data) < _TABLE_ENTRIES:
         table = (data.min() + np.arange(_TABLE_ENTRIES)).astype("<f4")
         return [_tag(_TABLE_TAG), table.data, (data - data.min()).astype(np.uint8).data], False

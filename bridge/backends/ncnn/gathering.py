@@ -20,7 +20,7 @@ _MOST_SLICES = 4
 def sample(b: Lowering, image: Blob, grid: Blob, mode: int) -> Blob:
     """`grid` has the planes x and y, with -1 and 1 at the image's outer edges."""
     b.net.needs_fp32 = True
-    params: Params = {0: mode, 1: _BORDER, 2: 0, 3: 1}
+    params: Params = {0: mode, 1: _BORDER, 2: 0, 3: 1}  # corners not aligned; the grid in planes
     return b.layer("GridSample", [image, grid], params, (image.shape[0], *grid.shape[1:]))
 
 
@@ -36,6 +36,7 @@ def _pick(b: Lowering, rows: ir.Value, indices: ir.Value, first: int = 0) -> ir.
 
 
 def _from_start(b: Lowering, indices: ir.Value, length: int | np.ndarray) -> ir.Value:
+    """As floats, with the negative ones counted from the start."""
     indices = b.cast(indices, np.float32)
     if b.origin.extras.get("in_domain"):
         return indices

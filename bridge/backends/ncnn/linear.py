@@ -15,7 +15,7 @@ from bridge.hub.values import data_of, inputs_of, perm_of, private_producer, ran
 Ints = Sequence[int]
 
 _SUFFIXES = {1: "1D", 2: "", 3: "3D"}
-_BIAS_PER_COLUMN = 4
+_NO_BIAS, _BIAS_PER_COLUMN = -1, 4  # how Gemm broadcasts its C
 
 
 def window_params(ids: Sequence[int], values: Ints) -> Params:
@@ -84,7 +84,7 @@ def _conv(
 ) -> Blob | ir.Value:
     kernel = required_data(weight, "weights")
     if group == 1 and kernel.shape[2:] == static_shape(x)[2:] and not any(pads):
-        return _with_bias(b, dense(b, x, kernel.reshape(len(kernel), -1), _nonzero(bias)), bias)
+        return _with_bias(b, _dense(b, x, kernel.reshape(len(kernel), -1), _nonzero(bias)), bias)
     params = _geometry(kernel.ndim - 2, strides, dilations, pads)
     return _with_bias(b, _window_layer(b, "Convolution", x, kernel, _nonzero(bias), group, params), bias)
 
@@ -113,13 +113,14 @@ def _conv_transpose(
     return _with_bias(b, _window_layer(b, "Deconvolution", x, kernel, _nonzero(bias), group, params), bias)
 
 
-def dense(b: Lowering, x: ir.Value, matrix: np.ndarray, bias: np.ndarray | None) -> Blob:
+def _dense(b: Lowering, x: ir.Value, matrix: np.ndarray, bias: np.ndarray | None) -> Blob:
     """The rows of `x` times the transposed `matrix`."""
     outputs, depth = matrix.shape
     rows, weights = math.prod(static_shape(x)) // depth, [Weights(matrix, tagged=True)]
     if rows > 1:
         weights += [Weights(each, tagged=True, halvable=False) for each in (bias,) if each is not None]
-        params: Params = {3: 1, 5: 1, 6: 1, 8: outputs, 9: depth, 10: -1 if bias is None else _BIAS_PER_COLUMN}
+        # B is transposed (3), and B and C are constant (5, 6).
+        params: Params = {3: 1, 5: 1, 6: 1, 8: outputs, 9: depth, 10: _NO_BIAS if bias is None else _BIAS_PER_COLUMN}
         return b.layer("Gemm", [b.blob(x, (rows, depth))], params, (rows, outputs), weights)
     blob = b.blob(x, (depth,) if len(b.stored_shape(x)) in (2, MAX_RANK) else None)  # it flattens the others itself
     weights += [Weights(each) for each in (bias,) if each is not None]
@@ -143,7 +144,7 @@ def _gemm(
     addend = addend if addend is None or beta == 1 else b.op("Mul", addend, beta)
     matrix, bias = data_of(y), data_of(addend)
     if matrix is not None and bias is not None and math.prod(bias.shape[:-1]) == 1:
-        return dense(b, x, matrix.T, np.broadcast_to(bias.ravel(), matrix.shape[1:]) if bias.any() else None)
+        return _dense(b, x, matrix.T, np.broadcast_to(bias.ravel(), matrix.shape[1:]) if bias.any() else None)
     product = b.op("MatMul", x, y)
     return product if addend is None else b.op("Add", product, addend)
 
@@ -154,7 +155,7 @@ def _matmul(b: Lowering, x: ir.Value, y: ir.Value) -> Blob | ir.Value:
         x, y = b.with_rank(x, max(rank_of(x), 2)), b.reshape(y, [-1, 1]) if rank_of(y) == 1 else y
         return b.op("MatMul", x, y)
     if (matrix := data_of(y)) is not None and math.prod(matrix.shape[:-2]) == 1:
-        return dense(b, x, matrix.reshape(matrix.shape[-2:]).T, None)
+        return _dense(b, x, matrix.reshape(matrix.shape[-2:]).T, None)
     if (attended := attention(b, x, y)) is not None:
         return attended
     *batch, rows, columns = b.result_shape
@@ -167,5 +168,5 @@ def _matmul(b: Lowering, x: ir.Value, y: ir.Value) -> Blob | ir.Value:
         *own, height, width = static_shape(operand)
         if math.prod(own) not in (1, math.prod(batch)):
             operand = b.op("Expand", operand, [*batch, height, width])
-        blobs.append(b.blob(operand, [*count * (math.prod(own) > 1), height, width]))
+        blobs.append(b.blob(operand, [*count, height, width] if math.prod(own) > 1 else [height, width]))
     return b.layer("MatMul", blobs, {0: int(is_turned)}, [*count, rows, columns])

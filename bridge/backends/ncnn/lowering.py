@@ -14,6 +14,7 @@ import onnx_ir as ir
 from bridge.backends.ncnn.net import MAX_RANK, Blob, Layer, Net, Params, Weights, natural, shape_params
 from bridge.errors import Blocker, UnsupportedError
 from bridge.hub.builder import Builder, Operand, new_graph
+from bridge.hub.composites import EXPANSIONS
 from bridge.hub.inference import Result
 from bridge.hub.model import Origin, show
 from bridge.hub.refusals import blocker
@@ -37,7 +38,8 @@ from bridge.hub.values import (
 LAYERS = Registry("ncnn has no layer for {kind}; keep it outside the model, or use the ONNX or a TOSA target")
 
 _LARGEST_BLOB = 2**31 - 1
-_CHANGE_TYPE = frozenset({"ArgMax", "Cast", "Custom", "If", "Loop", "Unsupported"})
+# The handlers of these judge the types of their results themselves.
+_ANY_RESULT_TYPE = frozenset({"ArgMax", "Cast", "Custom", "If", "Loop", "Unsupported"})
 
 
 class Lowering(Builder):
@@ -48,7 +50,7 @@ class Lowering(Builder):
         self.net = Net()
         self.blobs: dict[ir.Value, Blob] = {}
         self._reshaped: dict[tuple[Blob | ir.Value, Sizes], Blob] = {}
-        self._nodes: list[ir.Node] = []
+        self._nodes: list[ir.Node] = []  # a stack, since a handler's own nodes are lowered meanwhile
 
     @property
     def source(self) -> ir.Node:
@@ -184,19 +186,12 @@ def _require_floats(node: ir.Node) -> None:
         if not is_holdable(value):
             why = "is known only at run time" if None in shape_of(value) else "is empty, or too large for ncnn"
             raise UnsupportedError(f"its tensor of the shape {show(shape_of(value))} {why}")
-    for value in node.outputs if node.op_type not in _CHANGE_TYPE else ():
+    for value in node.outputs if node.op_type not in _ANY_RESULT_TYPE else ():
         if dtype_of(value) not in (FLOAT32, np.bool_):
             raise UnsupportedError(f"it computes in {dtype_of(value)}, and ncnn in float32; export the model in that")
 
 
-@LAYERS.register("Unsupported")
-def _unsupported(b: Lowering, *inputs: ir.Value, reason: str) -> NoReturn:
-    raise UnsupportedError(reason)
-
-
-@LAYERS.register("Custom")
-def _custom(b: Lowering, *inputs: ir.Value, operator_name: str, **payload: Any) -> NoReturn:
-    raise UnsupportedError(f"only its vendor knows what the custom operator {operator_name!r} computes")
+LAYERS.update({kind: EXPANSIONS[kind] for kind in ("Custom", "Unsupported")})  # these only refuse
 
 
 @LAYERS.register("If", "Loop", "Scan")

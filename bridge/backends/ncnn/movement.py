@@ -11,7 +11,6 @@ from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
 from bridge.backends.ncnn.net import MAX_RANK, Blob, Layer, Params, natural
 from bridge.errors import UnsupportedError
 from bridge.hub import kinds
-from bridge.hub.builder import END
 from bridge.hub.regrouping import Sizes, own_axes, run_indices, runs_of
 from bridge.hub.values import (
     constant,
@@ -24,12 +23,14 @@ from bridge.hub.values import (
     slices_of,
     static_shape,
 )
+from bridge.passes.decompose.movement import padded_indices
 
 _PAD_MODES = {"constant": 0, "edge": 1, "reflect": 2}
 _PAD_IDS = ((2, 3), (0, 1), (7, 8))  # from the innermost axis outward
 
 
 def resized(shape: Sequence[int], axes: Sequence[int], sizes: Sequence[int]) -> Sizes:
+    """`shape`, with these axes of these sizes."""
     new = dict(zip(axes, sizes, strict=True))
     return tuple(new.get(axis, size) for axis, size in enumerate(shape))
 
@@ -56,7 +57,7 @@ def _transpose(b: Lowering, x: ir.Value, *, perm: Sequence[int] = ()) -> Blob | 
     for option in (b.stored_shape(x), natural(shape), runs):
         if len(option) <= MAX_RANK and (indices := run_indices(option, runs)) is not None:
             turn = tuple(sorted(range(len(option)), key=[run_order.index(run) for run in indices].__getitem__))
-            code = list(itertools.permutations(range(len(option)))).index(turn)
+            code = list(itertools.permutations(range(len(option)))).index(turn)  # ncnn numbers them in this order
             return b.layer("Permute", [b.blob(x, option)], {0: code}, [option[axis] for axis in turn])
     return _move_runs(b, x, runs, run_order)
 
@@ -71,13 +72,15 @@ def _shuffle(b: Lowering, x: ir.Value, runs: Sizes, order: list[int]) -> Blob | 
         return b.layer("ShuffleChannel", [b.blob(x)], {0: runs[0]})
     for factor in range(2, math.isqrt(channels) + 1):
         left = channels // factor**2
-        expected = ((left, factor, factor, height, width), [0, 3, 1, 4, 2])
-        if (runs, order) == (expected if left > 1 else (expected[0][1:], [2, 0, 3, 1])):
+        block = factor, factor, height, width
+        expected = ((left, *block), [0, 3, 1, 4, 2]) if left > 1 else (block, [2, 0, 3, 1])
+        if (runs, order) == expected:
             return b.layer("PixelShuffle", [b.blob(x)], {0: factor}, (left, height * factor, width * factor))
     return None
 
 
 def _move_runs(b: Lowering, x: ir.Value, runs: Sizes, order: list[int]) -> ir.Value:
+    """Brings one run after another to its place, which takes four axes each time."""
     present = list(range(len(runs)))
     for place, run in enumerate(order):
         now, sizes = present.index(run), [runs[each] for each in present]
@@ -109,7 +112,7 @@ def _crop(b: Lowering, x: ir.Value, spans: dict[int, range]) -> ir.Value:
         params: Params = {9: [r.start for r in spans.values()], 10: [r.stop for r in spans.values()], 11: places}
         blob = b.layer("Crop", [b.blob(x, shape)], params, resized(shape, places, sizes))
         return b.value(blob, resized(static_shape(x), axes, sizes))
-    for axis, span in spans.items():
+    for axis, span in spans.items():  # no blob has all these axes as its own
         x = _crop(b, x, {axis: span})
     return x
 
@@ -125,7 +128,7 @@ def _thin(b: Lowering, x: ir.Value, steps: dict[int, int]) -> ir.Value:
             image = math.prod(shape[: axes[0]]), shape[axes[0]], math.prod(shape[axes[0] + 1 :])
         sizes = [-(-shape[axis] // steps[axis]) for axis in axes]
         _, down, across = resized((1, 1, 1), places, [steps.pop(axis) for axis in axes])
-        params: Params = {0: 0, 1: 1, 2: across, 12: down, 5: 1}
+        params: Params = {0: 0, 1: 1, 2: across, 12: down, 5: 1}  # the maximum of 1 element, without padding
         blob = b.layer("Pooling", [b.blob(x, image)], params, resized(image, places, sizes))
         x = b.value(blob, resized(shape, axes, sizes))
     return x
@@ -144,12 +147,17 @@ def _pad(
     if (pads := pads_of(b.source)) is None:
         raise UnsupportedError("its amounts must be constant; freeze them when exporting")
     shape = static_shape(x)
-    cuts = {a: range(max(-p, 0), n + min(q, 0)) for a, ((p, q), n) in enumerate(zip(pads, shape, strict=True))}
-    x = _crop(b, x, {axis: span for axis, span in cuts.items() if len(span) != shape[axis]})
-    grown = {axis: (max(p, 0), max(q, 0)) for axis, (p, q) in enumerate(pads) if max(p, q) > 0}
-    if mode not in _PAD_MODES or (mode == "reflect" and any(max(p) >= static_shape(x)[a] for a, p in grown.items())):
+    kept, grown = {}, {}
+    for axis, (before, after) in enumerate(pads):
+        if min(before, after) < 0:
+            kept[axis] = range(max(-before, 0), shape[axis] + min(after, 0))
+        if max(before, after) > 0:
+            grown[axis] = max(before, 0), max(after, 0)
+    x = _crop(b, x, kept)
+    reflects_twice = mode == "reflect" and any(max(pair) >= static_shape(x)[axis] for axis, pair in grown.items())
+    if mode not in _PAD_MODES or reflects_twice:
         for axis, pair in grown.items():
-            x = b.op("Gather", x, np.pad(np.arange(static_shape(x)[axis]), pair, mode), axis=axis)  # type: ignore[call-overload]
+            x = b.op("Gather", x, padded_indices(static_shape(x)[axis], *pair, mode), axis=axis)
         return x
     fill = 0.0 if filler is None else finite(required_data(filler, "value")).item()
     return _grow(b, x, grown, {4: _PAD_MODES[mode], 5: fill})
@@ -236,7 +244,3 @@ def _triangle(b: Lowering, x: ir.Value, k: ir.Value | None = None, *, upper: int
     diagonal = 0 if k is None else required_ints(k, "diagonal")[0]
     mask = (np.triu if upper else np.tril)(np.ones(static_shape(x)[-2:], np.float32), diagonal)
     return b.cast(b.op("Mul", b.cast(x, np.float32), mask), dtype_of(x))
-
-
-def reverse(b: Lowering, x: ir.Value, axis: int) -> ir.Value:
-    return b.op("Slice", x, [-1], [-END], [axis], [-1])

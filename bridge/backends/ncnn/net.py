@@ -12,7 +12,11 @@ from bridge.hub.regrouping import Sizes
 MAX_RANK = 4
 
 Param = int | float | Sequence[int] | Sequence[float]
-Params = dict[int, Param]
+Params = dict[int, Param]  # by id; ncnn's docs/developer-guide/operators.md lists them for each layer
+
+# The layers that can apply an activation themselves, and the parameter that names it.
+_HOSTS = "Convolution", "Deconvolution", "InnerProduct"
+_ACTIVATION_ID = 9
 
 
 @dataclass(eq=False)
@@ -71,17 +75,19 @@ class Net:
         readers = Counter(blob for layer in self.layers for blob in layer.inputs)
         fused = set()
         for layer in self.layers:
-            if layer.activation is not None and readers[blob := layer.inputs[0]] == 1 and blob not in kept:
-                host = blob.layer
-                if host.kind.startswith(("Convolution", "Deconvolution", "InnerProduct")) and 9 not in host.params:
-                    host.params |= layer.activation
-                    host.outputs, layer.outputs[0].layer = layer.outputs, host
-                    fused.add(layer)
+            if layer.activation is None:
+                continue
+            blob, host = layer.inputs[0], layer.inputs[0].layer
+            has_room = host.kind.startswith(_HOSTS) and _ACTIVATION_ID not in host.params
+            if has_room and readers[blob] == 1 and blob not in kept:
+                host.params |= layer.activation
+                host.outputs, layer.outputs[0].layer = layer.outputs, host
+                fused.add(layer)
         self.layers = [layer for layer in self.layers if layer not in fused]
 
     def split(self, outputs: Sequence[Blob]) -> list[Blob]:
         """Gives each reader of a blob a copy of its own, as ncnn demands. Returns those of the outputs."""
-        ends = Layer("", "", list(outputs), {})
+        ends = Layer("", "", list(outputs), {})  # the caller reads the outputs, as a layer would
         readers: dict[Blob, list[tuple[Layer, int]]] = {}
         for layer in [*self.layers, ends]:
             for index, blob in enumerate(layer.inputs):

@@ -13,7 +13,7 @@ from bridge.hub.values import data_of, rank_of, static_shape
 @LAYERS.register("Softmax")
 def _softmax(b: Lowering, x: ir.Value, *, axis: int = -1) -> Blob:
     blob, place = b.along(x, axis)
-    return b.layer("Softmax", [blob], {0: place, 1: 1})
+    return b.layer("Softmax", [blob], {0: place, 1: 1})  # without the 1, ncnn refuses the file as too old
 
 
 def _affine(count: int, shape: tuple[int, ...], *operands: ir.Value | None) -> list[Weights] | None:
@@ -25,7 +25,7 @@ def _affine(count: int, shape: tuple[int, ...], *operands: ir.Value | None) -> l
     return [Weights(np.tile(np.broadcast_to(a.reshape(a.shape[-len(shape) :]), shape).ravel(), count)) for a in known]
 
 
-def _apply(b: Lowering, blob: Blob, factor: ir.Value, bias: ir.Value | None) -> ir.Value:
+def _scaled_apart(b: Lowering, blob: Blob, factor: ir.Value, bias: ir.Value | None) -> ir.Value:
     scaled = b.op("Mul", b.value(blob, b.result_shape), factor)
     return scaled if bias is None else b.op("Add", scaled, bias)
 
@@ -43,11 +43,11 @@ def _layer_norm(
 ) -> Blob | ir.Value:
     inner, stored = static_shape(x)[axis % rank_of(x) :], b.stored_shape(x)
     size, is_centred = math.prod(inner), b.source.op_type == "LayerNormalization"
-    weights = _affine(1, inner, *(factor, bias)[: 1 + is_centred])
+    weights = _affine(1, inner, *((factor, bias) if is_centred else (factor,)))
     blob = b.blob(x, stored if stored[-1] == size else (math.prod(stored) // size, size))
     params: Params = {0: size, 1: epsilon, 2: int(weights is not None)}
     blob = b.layer("LayerNorm" if is_centred else "RMSNorm", [blob], params, weights=weights or ())
-    return blob if weights else _apply(b, blob, factor, bias)
+    return blob if weights else _scaled_apart(b, blob, factor, bias)
 
 
 @LAYERS.register("InstanceNormalization", "GroupNormalization")
@@ -66,8 +66,7 @@ def _channel_norm(
     is_plain = weights is not None and (weights[0].data == 1).all() and not weights[1].data.any()
     stored = [] if is_plain else weights or []
     blob = b.blob(x, (batch * channels, *(rest if len(rest) == 2 else (1, math.prod(rest)))))
-    params: Params = dict(
-        enumerate([*[batch * num_groups] * bool(num_groups), batch * channels, epsilon, bool(stored)])
-    )
+    settings = [batch * channels, epsilon, bool(stored)]
+    params: Params = dict(enumerate([batch * num_groups, *settings] if num_groups else settings))
     blob = b.layer("GroupNorm" if num_groups else "InstanceNorm", [blob], params, weights=stored)
-    return blob if weights else _apply(b, blob, *(b.reshape(v, [-1] + [1] * len(rest)) for v in (factor, bias)))
+    return blob if weights else _scaled_apart(b, blob, *(b.reshape(v, [-1] + [1] * len(rest)) for v in (factor, bias)))

@@ -16,11 +16,14 @@ _DIRECTIONS = {"forward": 0, "reverse": 1, "bidirectional": 2}
 
 
 def is_native(node: ir.Node) -> bool:
+    """One whole sequence, constant weights and the usual gates. ncnn's GRU resets after its product."""
     x, weights, recurrence, bias, lengths, _, _, peepholes = (input_at(node, index) for index in range(8))
     if x is None or not is_static(x) or any(v and data_of(v) is None for v in (weights, recurrence, bias)):
         return False
     given, usual = attributes_of(node), _ACTIVATIONS[node.op_type]
-    steps, batch = static_shape(x)[:2][:: -1 if given.get("layout") else 1]
+    steps, batch = static_shape(x)[:2]
+    if given.get("layout"):
+        steps, batch = batch, steps
     is_plain = [name.lower() for name in given.get("activations", usual)] in (usual, usual * 2)
     is_plain &= not (peepholes or given.get("clip") or given.get("input_forget"))
     is_plain &= node.op_type != "GRU" or bool(given.get("linear_before_reset"))
@@ -46,7 +49,7 @@ def _recurrent(
     first, last = (Weights(w.reshape(sides, len(gates), -1)[:, gates], tagged=True) for w in (weights, recurrence))
     stored = [first, Weights(_biases(kind, both), tagged=True, halvable=False), last]
 
-    starts = [input_at(b.source, 5 + index) for index in range(1 + (kind == "LSTM"))]
+    starts = [input_at(b.source, 5 + index) for index in range(2 if kind == "LSTM" else 1)]
     has_state = len(b.source.outputs) > 1 or any(start and scalar_of(start) != 0 for start in starts)
     zeros = constant(np.zeros((sides, hidden), np.float32))
     states = [b.blob(start or zeros, (sides, hidden)) for start in starts if has_state]

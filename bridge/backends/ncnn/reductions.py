@@ -7,10 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
-from bridge.backends.ncnn.movement import resized, reverse
+from bridge.backends.ncnn.movement import resized
 from bridge.backends.ncnn.net import Blob, Params
 from bridge.backends.ncnn.pooling import AVERAGE, MAXIMUM, global_pool
 from bridge.errors import UnsupportedError
+from bridge.hub.builder import END
 from bridge.hub.regrouping import runs_of
 from bridge.hub.values import axes_of, rank_of, required_ints, static_shape
 
@@ -41,11 +42,11 @@ def _reduce(kind: str, b: Lowering, x: ir.Value, axes: list[int]) -> ir.Value:
     if kind in _POOLS and is_trailing and len(stored) == 3 and stored[0] == math.prod(result):
         return b.value(global_pool(b, _POOLS[kind], x, stored[0]), result)
     for option, places in b.shapes_for(x, axes):
+        # Along the listed axes only (1, 3), keeping them (4). Without 5, ncnn refuses the file as too old.
         params: Params = {0: _CODES[kind], 1: 0, 3: places, 4: 1, 5: 1}
-        return b.value(
-            b.layer("Reduction", [b.blob(x, option)], params, resized(option, places, [1] * len(axes))), result
-        )
-    for axis in axes:
+        blob = b.layer("Reduction", [b.blob(x, option)], params, resized(option, places, [1] * len(axes)))
+        return b.value(blob, result)
+    for axis in axes:  # no blob has all these axes as its own
         x = _reduce(kind, b, x, [axis])
     return x
 
@@ -53,15 +54,19 @@ def _reduce(kind: str, b: Lowering, x: ir.Value, axes: list[int]) -> ir.Value:
 LAYERS.update({kind: functools.partial(_reduction, kind) for kind in _CODES})
 
 
+def _reversed(b: Lowering, x: ir.Value, axis: int) -> ir.Value:
+    return b.op("Slice", x, [-1], [-END], [axis], [-1])
+
+
 @LAYERS.register("CumSum")
-def _running_sum(b: Lowering, x: ir.Value, along: ir.Value, *, exclusive: int = 0, **direction: int) -> ir.Value:
+def _running_sum(b: Lowering, x: ir.Value, along: ir.Value, *, exclusive: int = 0, reverse: int = 0) -> ir.Value:
     axis, shape = required_ints(along, "axis")[0] % rank_of(x), static_shape(x)
-    x = reverse(b, x, axis) if direction.get("reverse") else x
+    x = _reversed(b, x, axis) if reverse else x
     if exclusive:
         x = b.op("Slice", b.op("Pad", x, [1, 0], None, [axis]), [0], [-1], [axis])
     blob, place = b.along(x, axis)
     x = b.value(b.layer("CumulativeSum", [blob], {0: place}), shape)
-    return reverse(b, x, axis) if direction.get("reverse") else x
+    return _reversed(b, x, axis) if reverse else x
 
 
 @LAYERS.register("ArgMax")

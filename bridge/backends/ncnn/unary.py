@@ -22,21 +22,18 @@ from bridge.hub.values import (
     static_shape,
 )
 
-# Codes past 19 are missing in older runtimes, so those functions are decomposed.
+# UnaryOp's functions, in the order of their codes. Later ones are missing in older runtimes, and are decomposed.
 _UNARY = "Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh Log10 Round Trunc"
+_CODES = {name: code for code, name in enumerate(_UNARY.split())}
 _DIVISION_ERROR = 2.0**-21
 
 
-def unary(b: Lowering, name: str, x: ir.Value) -> Blob:
-    return b.layer("UnaryOp", [b.blob(x)], {0: _UNARY.split().index(name)})
-
-
-def _function(name: str, b: Lowering, x: ir.Value) -> Blob:
-    return unary(b, name, x)
+def unary(name: str, b: Lowering, x: ir.Value) -> Blob:
+    return b.layer("UnaryOp", [b.blob(x)], {0: _CODES[name]})
 
 
 for _name in ("Abs", "Neg", "Sqrt", "Exp", "Log", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Round"):
-    LAYERS[_name] = functools.partial(_function, _name)
+    LAYERS[_name] = functools.partial(unary, _name)
 
 
 def _layer(kind: str, activation: Params | None, b: Lowering, x: ir.Value) -> Blob:
@@ -62,22 +59,22 @@ def _nudged(b: Lowering, x: ir.Value, direction: float) -> ir.Value:
 
 @LAYERS.register("Floor")
 def _floor(b: Lowering, x: ir.Value) -> Blob:
-    return unary(b, "Floor", _nudged(b, x, 1))
+    return unary("Floor", b, _nudged(b, x, 1))
 
 
 @LAYERS.register("Ceil")
 def _ceil(b: Lowering, x: ir.Value) -> Blob:
-    return unary(b, "Ceil", _nudged(b, x, -1))
+    return unary("Ceil", b, _nudged(b, x, -1))
 
 
-def truncate(b: Lowering, x: ir.Value) -> Blob:
-    return unary(b, "Trunc", b.op("Mul", x, 1 + _DIVISION_ERROR) if producer(x, "Div") else x)
+def _truncate(b: Lowering, x: ir.Value) -> Blob:
+    return unary("Trunc", b, b.op("Mul", x, 1 + _DIVISION_ERROR) if producer(x, "Div") else x)
 
 
 @LAYERS.register("Reciprocal")
 def _reciprocal(b: Lowering, x: ir.Value) -> Blob:
     root = private_producer(x, "Sqrt")
-    return unary(b, "Reciprocal", x) if root is None else unary(b, "Rsqrt", inputs_of(root)[0])
+    return unary("Reciprocal", b, x) if root is None else unary("Rsqrt", b, inputs_of(root)[0])
 
 
 @LAYERS.register("Clip")
@@ -157,4 +154,4 @@ def _cast(b: Lowering, x: ir.Value, *, to: int, saturate: int = 1) -> Blob | ir.
     if new == np.bool_ and old != new:
         return b.op("Greater", b.op("Abs", x), 0)
     is_whole = old != FLOAT32 or b.source.meta.get("is_whole")
-    return truncate(b, x) if new.kind in "iu" and not is_whole else x
+    return _truncate(b, x) if new.kind in "iu" and not is_whole else x

@@ -82,7 +82,7 @@ def _shift_int64(b: Builder, x: ir.Value, amount: ir.Value, *, rounds: bool) -> 
 def _mul_shift(b: Builder, x: ir.Value, y: ir.Value, *, shift: int) -> ir.Value:
     product = b.op("Mul", b.cast(x, np.int64), b.cast(y, np.int64))
     # In two steps, since neither 2**63 nor the product plus its half need fit in int64.
-    halves = floor_divide(b, product, constant(1 << shift - 1, np.int64))
+    halves = floor_divide(b, product, constant(1 << (shift - 1), np.int64))
     return b.cast(floor_divide(b, b.op("Add", halves, 1), constant(2, np.int64)), np.int32)
 
 

@@ -51,7 +51,7 @@ def _lookup(b: Builder, x: ir.Value, entries: ir.Value, *, first: int) -> ir.Val
 @EXPANSIONS.register("Fft2d")
 def _fft2d(b: Builder, real: ir.Value, imaginary: ir.Value | None = None, *, inverse: int) -> list[ir.Value]:
     # ONNX's inverse divides by the size. Swapping the parts before and after a forward transform does not.
-    parts = [real] if imaginary is None else [imaginary, real] if inverse else [real, imaginary]
+    parts = [part for part in ((imaginary, real) if inverse else (real, imaginary)) if part is not None]
     signal = b.op("Concat", *(b.op("Unsqueeze", part, [3]) for part in parts), axis=3)
     signal = b.op("DFT", signal, None, np.int64(2), onesided=imaginary is None)
     signal = b.op("DFT", signal, None, np.int64(1))

@@ -13,8 +13,8 @@ from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, in_domain, i
 from bridge.passes.decompose.activations import exp_minus_one, log_one_plus
 from bridge.passes.decompose.rules import RULES, Step, in_float32
 
-_JUMPS = frozenset({"Ceil", "Floor", "Round", "RoundCast"})
-_STEPS_TO_A_JUMP = 4
+_ROUNDINGS = frozenset({"Ceil", "Floor", "Round", "RoundCast"})
+_STEPS_TO_A_ROUNDING = 4
 LARGEST_UNROLLED_POWER = 64
 
 
@@ -46,6 +46,7 @@ def _float_div(b: Step, x: ir.Value, y: ir.Value) -> ir.Value:
     is_exact = divisor is not None and (np.abs(np.frexp(divisor)[0]) == 0.5).all()
     if is_exact or dtype_of(x) != FLOAT32 or not _is_rounded(b.source.outputs[0]):
         return rough
+    # One step of Newton's method gives the last bit, where a rounding would show it.
     better = b.op("Add", rough, b.op("Mul", _residue(b, x, rough, y), reciprocal))
     return b.op("Where", b.op("Less", b.op("Abs", better), np.inf), better, rough)
 
@@ -53,9 +54,11 @@ def _float_div(b: Step, x: ir.Value, y: ir.Value) -> ir.Value:
 def _is_rounded(value: ir.Value) -> bool:
     """Whether a few elementwise steps lead to a whole number."""
     values = {value}
-    for _ in range(_STEPS_TO_A_JUMP):
+    for _ in range(_STEPS_TO_A_ROUNDING):
         readers = {use.node for each in values for use in each.uses()}
-        if any(n.op_type in _JUMPS or (n.op_type == "Cast" and not is_float(dtype_of(n.outputs[0]))) for n in readers):
+        if any(
+            n.op_type in _ROUNDINGS or (n.op_type == "Cast" and not is_float(dtype_of(n.outputs[0]))) for n in readers
+        ):
             return True
         values = {n.outputs[0] for n in readers if n.op_type in kinds.ELEMENTWISE | kinds.RESHAPES | {"Transpose"}}
     return False
@@ -105,7 +108,12 @@ def _any_power(b: Step, x: ir.Value, y: ir.Value) -> ir.Value:
             return power if exponent > 0 else b.op("Reciprocal", power)
     if not floating:
         raise UnsupportedError("a power of integers needs one small, positive, constant exponent; cast them to float")
-    y, size = b.cast(y, dtype_of(x)), b.op("Abs", x)
+    return _float_power(b, x, b.cast(y, dtype_of(x)))
+
+
+def _float_power(b: Step, x: ir.Value, y: ir.Value) -> ir.Value:
+    """Pow takes the ordinary magnitudes, and exp(y * log|x|) zeros and infinities. The sign is found apart."""
+    size = b.op("Abs", x)
     finite = b.op("Less", b.op("Max", size, b.op("Abs", y)), np.inf)
     ordinary = b.op("And", finite, b.op("Greater", size, 0))
     power = in_domain(b.op("Pow", b.op("Where", ordinary, size, 1), b.op("Where", ordinary, y, 1)))
@@ -150,7 +158,9 @@ def _is_nan(b: Step, x: ir.Value) -> ir.Value:
 def _is_inf(b: Step, x: ir.Value, *, detect_negative: int = 1, detect_positive: int = 1) -> ir.Value:
     if detect_negative and detect_positive:
         return b.op("Equal", b.op("Abs", x), np.inf)
-    return b.op("Equal", x, np.inf if detect_positive else -np.inf if detect_negative else np.nan)
+    if detect_negative or detect_positive:
+        return b.op("Equal", x, np.inf if detect_positive else -np.inf)
+    return b.op("Equal", x, np.nan)  # false everywhere
 
 
 def _with_sign(b: Step, size: ir.Value, like: ir.Value) -> ir.Value:

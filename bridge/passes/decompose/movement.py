@@ -120,12 +120,23 @@ def _pad(b: Step, x: ir.Value, *operands: ir.Value | None, mode: str = "constant
         return b.op("Where", inside, b.op("Pad", x, amounts), b.reshape(filler, []))
     for axis, (before, after) in enumerate(pairs):
         x = b.part(x, axis, max(-before, 0), static_shape(x)[axis] + min(after, 0))
-        length = static_shape(x)[axis]
-        indices = np.pad(np.arange(length), (max(before, 0), max(after, 0)), mode)  # type: ignore[call-overload]
-        first, last = np.split(indices, [max(before, 0), max(before, 0) + length])[::2]
-        sides = [[b.op("Gather", x, side, axis=axis)] if side.size else [] for side in (first, last)]
-        x = b.join([*sides[0], x, *sides[1]], axis)
+        x = _with_own_border(b, x, axis, max(before, 0), max(after, 0), mode)
     return x
+
+
+def _with_own_border(b: Step, x: ir.Value, axis: int, before: int, after: int, mode: str) -> ir.Value:
+    """Pads one axis with elements of `x` itself."""
+    indices = padded_indices(static_shape(x)[axis], before, after, mode)
+    first = [b.op("Gather", x, indices[:before], axis=axis)] if before else []
+    last = [b.op("Gather", x, indices[-after:], axis=axis)] if after else []
+    return b.join([*first, x, *last], axis)
+
+
+def padded_indices(length: int, before: int, after: int, mode: str) -> np.ndarray:
+    """The element that each place of a padded axis repeats."""
+    if mode not in ("edge", "reflect", "wrap"):
+        raise UnsupportedError(f"its mode {mode!r} is not handled")
+    return np.pad(np.arange(length), (before, after), mode)  # type: ignore[call-overload]
 
 
 def _placed(b: Step, x: ir.Value, amounts: ir.Value, filler: ir.Value | None, axes: Sequence[int]) -> ir.Value:

@@ -82,27 +82,29 @@ def _recurrent(
 ) -> list[ir.Value]:
     kind, (sides, _, hidden) = b.source.op_type, static_shape(recurrence)
     biases, lengths, *starts, peepholes = (*optional, *[None] * 5)[:5]
-    turn = functools.partial(b.transpose, perm=[1, 0, 2] if layout else [0, 1, 2])
+    turn = functools.partial(b.transpose, perm=[1, 0, 2] if layout else [0, 1, 2])  # time first
     x, usual = turn(x), len(_USUAL[kind])
     functions = _activations(b, activations or _USUAL[kind] * sides, list(activation_alpha), list(activation_beta))
     zeros = constant(np.zeros((static_shape(x)[1], hidden), dtype_of(x)))
     results = []
     for side in range(sides):
-
-        def own(value: ir.Value, side: int = side) -> ir.Value:
-            return b.reshape(b.part(value, 0, side, side + 1), [-1, static_shape(value)[-1]])
-
+        own = functools.partial(_of_direction, b, side)
         share, late_bias = b.op("MatMul", x, b.transpose(own(weights), [1, 0])), None
         if biases is not None:
-            early_bias, late_bias = _biases(b, own(biases), hidden * (kind == "GRU"))
+            early_bias, late_bias = _biases(b, own(biases), hidden if kind == "GRU" else 0)
             share = b.op("Add", share, early_bias)
         matrix = b.transpose(own(recurrence), [1, 0])
         cell = _Cell(b, matrix, late_bias, peepholes and own(peepholes), functions[side * usual :], clip)
-        states = [zeros if start is None else own(turn(start)) for start in starts[: 1 + (kind == "LSTM")]]
+        states = [zeros if start is None else own(turn(start)) for start in starts[: 2 if kind == "LSTM" else 1]]
         step = functools.partial(getattr(cell, kind.lower()), **variant)
         results.append(_unroll(b, step, share, states, lengths, backward=bool(side) or direction == "reverse"))
     sequence, *last = (b.join(parts, -3) for parts in zip(*results, strict=True))
     return [b.transpose(sequence, [2, 0, 1, 3]) if layout else sequence, *map(turn, last)]
+
+
+def _of_direction(b: Step, side: int, value: ir.Value) -> ir.Value:
+    """One direction's part of an operand, as a matrix."""
+    return b.reshape(b.part(value, 0, side, side + 1), [-1, static_shape(value)[-1]])
 
 
 def _biases(b: Step, both: ir.Value, late: int) -> tuple[ir.Value, ir.Value | None]:

@@ -117,7 +117,8 @@ def _cumulative_sum(b: Step, x: ir.Value, along: ir.Value, *, exclusive: int = 0
 
     def shifted(x: ir.Value, distance: int) -> ir.Value:
         padded = b.op("Pad", x, [0, distance] if reverse else [distance, 0], None, [axis])
-        return b.part(padded, axis, distance * bool(reverse), length + distance * bool(reverse))
+        start = distance if reverse else 0
+        return b.part(padded, axis, start, start + length)
 
     x = shifted(x, 1) if exclusive else x
     for power in range((length - 1).bit_length()):

@@ -49,7 +49,7 @@ def _taps(b: Step, places: ir.Value, size: int, stride: int, *, is_linear: bool,
     places = b.op("Clip", places, -1, size) if zeros else b.op("Clip", places, 0, size - 1)
     first = b.op("Floor" if is_linear else "Round", places)
     taps = []
-    for whole in (first, b.offset(first, 1))[: 1 + is_linear]:
+    for whole in (first, b.offset(first, 1)) if is_linear else (first,):
         inside = b.op("Clip", whole, 0, size - 1)
         weight = b.op("Sub", 1, b.op("Abs", b.op("Sub", places, whole))) if is_linear else np.float32(1)
         index = b.scaled(round_cast(b, inside, np.dtype(np.int32)), stride)

@@ -37,22 +37,21 @@ def wrapped(b: Carrier, c: Carried, dtype: np.dtype) -> Carried:
     return replace(c, value=value, scale=1.0, low=low, high=high)
 
 
-def _summed(b: Carrier, c: Carried) -> Carried:
+def _in_result_type(b: Carrier, c: Carried) -> Carried:
     """A signed sum that overflows 32 bits has no defined result."""
     dtype = dtype_of(b.result)
+    if dtype.itemsize < 4 or dtype.kind == "u":
+        return wrapped(b, c, dtype)
     low, high = range_of(dtype)
-    return (
-        wrapped(b, c, dtype)
-        if dtype.itemsize < 4 or dtype.kind == "u"
-        else replace(c, low=max(c.low, low), high=min(c.high, high))
-    )
+    return replace(c, low=max(c.low, low), high=min(c.high, high))
 
 
 def _number(b: Carrier, x: ir.Value, y: ir.Value) -> float | None:
+    """`y` as one number, unless its shape widens the result."""
     return scalar_of(y) if shape_of(x) == shape_of(b.result) else None
 
 
-def negated(b: Carrier, c: Carried) -> Carried:
+def _negated(b: Carrier, c: Carried) -> Carried:
     return replace(c, value=b.op("Neg", c.value), offset=-c.offset, low=-c.high, high=-c.low)
 
 
@@ -69,30 +68,30 @@ def _sum(b: Carrier, kind: str, x: Carried, y: Carried) -> Carried:
 def _add(b: Carrier, x: ir.Value, y: ir.Value) -> Carried:
     x, y = (y, x) if data_of(x) is not None else (x, y)
     number = _number(b, x, y)
-    return _summed(b, _sum(b, "Add", b.of(x), b.of(y)) if number is None else b.of(x).plus(number))
+    return _in_result_type(b, _sum(b, "Add", b.of(x), b.of(y)) if number is None else b.of(x).plus(number))
 
 
 @HANDLERS.register("Sub")
 def _subtract(b: Carrier, x: ir.Value, y: ir.Value) -> Carried:
     number = _number(b, x, y)
-    return _summed(b, _sum(b, "Sub", b.of(x), b.of(y)) if number is None else b.of(x).plus(-number))
+    return _in_result_type(b, _sum(b, "Sub", b.of(x), b.of(y)) if number is None else b.of(x).plus(-number))
 
 
 @HANDLERS.register("Neg")
 def _negate(b: Carrier, x: ir.Value) -> Carried:
-    return _summed(b, negated(b, b.of(x)))
+    return _in_result_type(b, _negated(b, b.of(x)))
 
 
 @HANDLERS.register("Abs")
 def _absolute(b: Carrier, x: ir.Value) -> Carried:
     c = b.centred(x)
-    return _summed(b, replace(c, value=b.op("Abs", c.value), low=0, high=c.span))
+    return _in_result_type(b, replace(c, value=b.op("Abs", c.value), low=0, high=c.span))
 
 
 def product(b: Carrier, x: ir.Value, y: ir.Value) -> Carried:
     x, y = (y, x) if data_of(x) is not None else (x, y)
     if number := _number(b, x, y):
-        return (b.of(x) if number > 0 else negated(b, b.of(x))).times(abs(number))
+        return (b.of(x) if number > 0 else _negated(b, b.of(x))).times(abs(number))
     p, q = b.centred(x), b.centred(y)
     bounds = [m * n for m, n in itertools.product((p.low, p.high), (q.low, q.high))]
     error = p.error * q.span + q.error * p.span
@@ -124,7 +123,7 @@ def _reduce_sum(b: Carrier, x: ir.Value, *listed: ir.Value | None, **attributes:
     value, total = b.op("ReduceMean" if is_mean else "ReduceSum", c.value, *listed, **attributes), c.times(count)
     fields: dict[str, Any] = {"offset": total.offset, "error": total.error, "is_whole": not is_mean}
     result = computed(value, [c], (total.low, total.high), scale=total.scale if is_mean else c.scale, **fields)
-    return _summed(b, result)
+    return _in_result_type(b, result)
 
 
 def _dot(value: ir.Value, x: Carried, weight: Carried, summed: Sequence[int], bias: Carried | None = None) -> Carried:
@@ -154,7 +153,7 @@ def _conv(
     kind, image, kernel = b.source.op_type.removeprefix("Int"), b.centred(x, input_zp), b.centred(weight, weight_zp)
     addend = None if bias is None else b.in_units(b.of(bias), image.scale * kernel.scale)
     value = b.op(kind, image.value, kernel.value, addend.value if addend else None, **window)
-    summed = [int(kind == "Conv"), *range(2, len(shape_of(x)))]
+    summed = [1 if kind == "Conv" else 0, *range(2, len(shape_of(x)))]
     return _dot(value, image, kernel, summed, addend)
 
 

@@ -69,7 +69,8 @@ def range_of(dtype: np.dtype) -> tuple[float, float]:
 
 def nearest(value: ir.Value, low: float, high: float) -> Carried:
     """Integers that were simply cast to float32."""
-    error = span * ROUNDING / 2 if (span := max(-low, high)) > LARGEST_WHOLE else 0.0
+    span = max(-low, high)
+    error = span * ROUNDING / 2 if span > LARGEST_WHOLE else 0.0
     return Carried(value, low, high, error=error, relative_part=error)
 
 
@@ -89,7 +90,7 @@ def computed(
     is_whole = is_whole and all(each.is_exact for each in operands) and held / scale <= LARGEST_WHOLE
     error += 0 if is_whole else held * ROUNDING
     is_quantized, steps = any(each.is_quantized for each in operands), max(each.steps for each in operands)
-    return Carried(value, low, high, scale, offset, error, 0.0, is_whole, is_quantized, steps)
+    return Carried(value, low, high, scale, offset, error, is_whole=is_whole, is_quantized=is_quantized, steps=steps)
 
 
 class Carrier(Builder):
@@ -122,14 +123,17 @@ class Carrier(Builder):
 
     def linear(self, c: Carried, factor: npt.ArrayLike = 1.0, addend: npt.ArrayLike = 0.0) -> ir.Value:
         """`integer * factor + addend`."""
-        value, factor = c.value, np.asarray(factor, np.float64)
-        for kind, neutral, operand in (("Mul", 1, factor * c.scale), ("Add", 0, factor * c.offset + addend)):
-            numbers = np.asarray(operand, np.float32)
-            if (np.abs(numbers - neutral) > (1e-9 * np.abs(factor) if kind == "Add" else 0)).any():
-                value = self.op(kind, value, numbers.flat[0] if (numbers == numbers.flat[0]).all() else numbers)
+        factor = np.asarray(factor, np.float64)
+        value, gain = c.value, np.asarray(factor * c.scale, np.float32)
+        shift = np.asarray(factor * c.offset + addend, np.float32)
+        if (gain != 1).any():
+            value = self.op("Mul", value, _compact(gain))
+        if (np.abs(shift) > 1e-9 * np.abs(factor)).any():  # below that, it is what is left of terms that cancel
+            value = self.op("Add", value, _compact(shift))
         return value
 
     def in_units(self, c: Carried, scale: float = 1.0, offset: float = 0.0) -> Carried:
+        """The same integers, carried with this scale and offset."""
         if (c.scale, c.offset) == (scale, offset):
             return c
         value = self.linear(c, 1 / scale, -offset / scale)
@@ -165,6 +169,7 @@ class Carrier(Builder):
         return self.carried.get(x, c)
 
     def exact(self, x: ir.Value) -> Carried:
+        """As `whole`, but it refuses those beyond float32's reach."""
         c = self.whole(x)
         if c.error:
             raise too_large(c)
@@ -191,12 +196,18 @@ class Carrier(Builder):
         self.carried[x] = c
 
 
+def _compact(numbers: np.ndarray) -> np.ndarray:
+    """One number, if all are the same."""
+    return numbers.flat[0] if (numbers == numbers.flat[0]).all() else numbers
+
+
 def _share(dtype: np.dtype, steps: float) -> float:
     """float32 flips about one 8-bit rounding in 100,000, but it may flip all that are exact ties."""
     return 0.1 if dtype.itemsize == 1 and steps <= 1 else 1.0
 
 
 def require_near(c: Carried) -> None:
+    """Plain integers must round to themselves; quantized ones may be a step or so off."""
     if c.error >= (WORST_ERROR if c.is_quantized else 0.5):
         raise too_large(c)
 

@@ -45,7 +45,7 @@ def _resize(b: Carrier, x: ir.Value, *rest: ir.Value | None, **attributes: Any) 
     return move(b, x, *rest, **attributes) if attributes.get("mode", "nearest") == "nearest" else None
 
 
-def aligned(b: Carrier, operands: Sequence[ir.Value]) -> list[Carried]:
+def _aligned(b: Carrier, operands: Sequence[ir.Value]) -> list[Carried]:
     """In the same units, which are those of the first that is not constant where that keeps the others whole."""
     parts = [b.of(x) for x in operands]
     first = next((c for c in parts if data_of(c.value) is None), parts[0])
@@ -55,6 +55,7 @@ def aligned(b: Carrier, operands: Sequence[ir.Value]) -> list[Carried]:
 
 
 def _one_of(value: ir.Value, parts: Sequence[Carried]) -> Carried:
+    """`value` takes each element from one of the aligned `parts`, so it has the worst of their bounds."""
     fields = {name: max(getattr(c, name) for c in parts) for name in ("high", "error", "is_quantized", "steps")}
     fields |= {name: min(getattr(c, name) for c in parts) for name in ("low", "relative_part", "is_whole")}
     return replace(parts[0], value=value, **fields)
@@ -62,7 +63,7 @@ def _one_of(value: ir.Value, parts: Sequence[Carried]) -> Carried:
 
 @HANDLERS.register("Concat")
 def _concat(b: Carrier, *operands: ir.Value, axis: int) -> Carried:
-    parts = aligned(b, operands)
+    parts = _aligned(b, operands)
     return _one_of(b.op("Concat", *(c.value for c in parts), axis=axis), parts)
 
 
@@ -78,14 +79,14 @@ def _pad(
 ) -> Carried | list[Carried] | None:
     if mode != "constant" or not is_integer(x):
         return move(b, x, amounts, None, axes, mode=mode)
-    parts = aligned(b, [x, filler or constant(0, dtype_of(x))])
+    parts = _aligned(b, [x, filler or constant(0, dtype_of(x))])
     (padded,) = b.in_type(b.source, [parts[0].value, amounts, parts[1].value, axes], FLOAT32, mode=None)
     return _one_of(padded, parts)
 
 
 @HANDLERS.register("Where")
 def _where(b: Carrier, condition: ir.Value, *operands: ir.Value) -> Carried:
-    parts = aligned(b, operands)
+    parts = _aligned(b, operands)
     return _one_of(b.op("Where", condition, *(c.value for c in parts)), parts)
 
 
@@ -96,7 +97,7 @@ def _extreme(b: Carrier, *operands: ir.Value) -> Carried:
         if (limit := scalar_of(y)) is not None and shape_of(x) == shape_of(b.result):
             low, high = range_of(dtype_of(x))
             return b.clip(b.of(x), *((limit, high) if kind == "Max" else (low, limit)))
-    parts, pick = aligned(b, operands), max if kind == "Max" else min
+    parts, pick = _aligned(b, operands), max if kind == "Max" else min
     result = _one_of(b.op(kind, *(c.value for c in parts)), parts)
     return replace(result, low=pick(c.low for c in parts), high=pick(c.high for c in parts))
 
@@ -114,7 +115,7 @@ def _compare(b: Carrier, *operands: ir.Value) -> ir.Value:
     for c, other in itertools.permutations(map(b.whole, operands)):
         if c.error and other.span + abs(c.offset) >= LARGEST_WHOLE:
             raise too_large(c)
-    return b.op(b.source.op_type, *(c.value for c in aligned(b, operands)))
+    return b.op(b.source.op_type, *(c.value for c in _aligned(b, operands)))
 
 
 @HANDLERS.register("ArgMax")

@@ -59,34 +59,41 @@ def _scaled(b: Carrier, c: Carried, ratio: np.ndarray, zero_point: int = 0, extr
     With `extra_bits` it rounds twice: to so many bits after the point, and then with ties away from zero.
     """
     low, high = (limit - zero_point for limit in _result_limits(b))
-    is_single = (ratio == ratio.flat[0]).all() and ratio.flat[0] > 0
-    if is_single and ratio.flat[0].is_integer():
+    if _is_one_factor(ratio) and ratio.flat[0].is_integer():
         return b.clip(replace(c.times(float(ratio.flat[0])), is_quantized=True), low, high).plus(zero_point)
     bounds = np.multiply.outer([c.low, c.high], ratio)
     least, most = math.floor(bounds.min()), math.ceil(bounds.max())
     span = max(min(-least, -low), min(most, high))
     error = max(c.error - c.relative_part, 0) * float(np.abs(ratio).max()) + span * ROUNDING
     result = Carried(c.value, least, most, error=error, is_whole=False, is_quantized=True, steps=c.steps)
-
-    def unrounded(scales: Sequence[float]) -> Carried:
-        lazy = c.times(float(ratio.flat[0]))
-        if is_single and scales[0] <= lazy.scale <= scales[1]:
-            return replace(result, scale=lazy.scale, offset=lazy.offset)
-        if is_single:
-            return replace(result, value=b.linear(lazy, 1, -lazy.offset), offset=lazy.offset)
-        return replace(result, value=b.linear(c, ratio))
-
     if span >= _FINE:
-        return b.clip(replace(unrounded((0, math.inf)), error=error + 0.75), low, high).plus(zero_point)
+        return b.clip(replace(_unrounded(b, c, ratio, result, (0, math.inf)), error=error + 0.75), low, high).plus(
+            zero_point
+        )
     require_near(result)
     if not b.rounds:
         scales = (1, 1) if producer(c.value, "Add") else _LAZY_SCALES  # a weighted sum takes a factor for free
-        result = b.clip(unrounded(scales), low, high, always=True)  # also gives it a value of its own to mark
+        # Always, since the Clip also gives it a value of its own to mark.
+        result = b.clip(_unrounded(b, c, ratio, result, scales), low, high, always=True)
     else:
         value, kind = _before_rounding(b, c, ratio, np.asarray(extra_bits), never_negative=max(low, least) >= 0)
         result = b.clip(replace(result, value=value), low, high)
         result = replace(result, value=b.op(kind, result.value), is_whole=True)
     return replace(result, error=0.0, steps=max(c.steps, math.ceil(error + 0.75))).plus(zero_point)
+
+
+def _is_one_factor(ratio: np.ndarray) -> bool:
+    return bool((ratio == ratio.flat[0]).all() and ratio.flat[0] > 0)
+
+
+def _unrounded(b: Carrier, c: Carried, ratio: np.ndarray, like: Carried, scales: Sequence[float]) -> Carried:
+    """`c * ratio`, with the bounds of `like`. It costs no operator if the new scale lies between the two `scales`."""
+    if not _is_one_factor(ratio):
+        return replace(like, value=b.linear(c, ratio))
+    lazy = c.times(float(ratio.flat[0]))
+    if scales[0] <= lazy.scale <= scales[1]:
+        return replace(like, scale=lazy.scale, offset=lazy.offset)
+    return replace(like, value=b.linear(lazy, 1, -lazy.offset), offset=lazy.offset)
 
 
 def _before_rounding(
@@ -172,13 +179,10 @@ def _quantize(b: Carrier, x: ir.Value, *parameters: ir.Value | None, **attribute
     if affine.per_channel:
         codes = replace(real, value=b.linear(real, 1 / scale))
         codes = b.rounded(codes) if b.rounds else codes
-        codes = replace(codes, value=b.linear(codes, 1, zero_point))
+        codes = b.clip(replace(codes, value=b.linear(codes, 1, zero_point)), *_result_limits(b))
     else:
-        codes = real.times(1 / float(scale)).plus(affine.zero)
-    if b.rounds and not affine.per_channel:
-        codes = b.rounded(b.clip(codes, *_result_limits(b)))
-    else:
-        codes = b.clip(codes, *_result_limits(b))
+        codes = b.clip(real.times(1 / float(scale)).plus(affine.zero), *_result_limits(b))
+        codes = b.rounded(codes) if b.rounds else codes
     return replace(codes, error=0.0, steps=1)
 
 
@@ -231,7 +235,7 @@ def _cast(b: Carrier, x: ir.Value, *, to: int, saturate: int = 1) -> Carried | i
 @HANDLERS.register("Table")
 def _table(b: Carrier, x: ir.Value, table: ir.Value) -> Carried:
     entries, first = required_data(table, "table").astype(np.int64), int(range_of(dtype_of(x))[0])
-    if dtype_of(x).itemsize > 1:
+    if dtype_of(x).itemsize > 1:  # interpolated now, for every int16 code
         entries = (entries[:-1, None] * 128 + np.diff(entries)[:, None] * np.arange(128)).ravel()
     c = b.exact(x)
     c = b.in_units(c, 1.0, c.offset)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -39,13 +40,14 @@ def _one_clip(b: Builder, node: ir.Node) -> ir.Value | None:
     if (low, high) == (-math.inf, math.inf):
         return x
     if (inner := clamp_of(private_producer(x))) is not None:
-        x, low, high = inner[0], *(min(max(limit, low), high) for limit in inner[1:])
+        x, low, high = inner.x, *(min(max(limit, low), high) for limit in (inner.low, inner.high))
     elif node.op_type in ("Clip", "Relu"):
         return None
     return b.op("Relu", x) if (low, high) == (0, math.inf) else b.op("Clip", x, low, high)
 
 
 def _softmax(b: Builder, node: ir.Node) -> ir.Value | None:
+    """`exp(x) / sum(exp(x))`. If `x` had its maximum taken off, Softmax does that itself."""
     for powers, other in orders_of(node):
         total = other if node.op_type == "Div" else operand_of(other, "Reciprocal")
         exp, (summed, axes) = producer(powers, "Exp"), kept_reduction(total, "ReduceSum") or (None, [])
@@ -63,41 +65,51 @@ def _silu(b: Builder, node: ir.Node) -> ir.Value | None:
     return next((silu(b, x) for x, gate in either_order(node) if operand_of(gate, "Sigmoid") is x), None)
 
 
-def _ramp(value: ir.Value) -> tuple[ir.Value, float, float, float] | None:
-    """`value` as `height * clip(slope * x + start, 0, 1)`: x, slope, start and height."""
+class _Ramp(NamedTuple):
+    """`height * clip(slope * x + start, 0, 1)`."""
+
+    x: ir.Value
+    slope: float
+    start: float
+    height: float
+
+
+def _ramp(value: ir.Value) -> _Ramp | None:
     if (node := private_producer(value, "HardSigmoid")) is not None:
-        return inputs_of(node)[0], node.attributes.get_float("alpha", 0.2), node.attributes.get_float("beta", 0.5), 1
+        slope, start = node.attributes.get_float("alpha", 0.2), node.attributes.get_float("beta", 0.5)
+        return _Ramp(inputs_of(node)[0], slope, start, 1)
     clamp = clamp_of(private_producer(value))
-    if clamp is None or clamp[1] != 0 or not 0 < clamp[2] < LARGEST_FLOAT32:
+    if clamp is None or clamp.low != 0 or not 0 < clamp.high < LARGEST_FLOAT32:
         return None
-    (shifted, start), height = unshifted(clamp[0]), clamp[2]
+    (shifted, start), height = unshifted(clamp.x), clamp.high
     x, slope = unscaled(shifted)
-    return x, slope / height, start / height, height
+    return _Ramp(x, slope / height, start / height, height)
 
 
 def _hard_sigmoid(b: Builder, node: ir.Node) -> ir.Value | None:
     value, factor = with_number(node) or (None, 0)
-    if value is None or (ramp := _ramp(value)) is None or not ramp[2] or not is_near(ramp[3] * factor, 1):
+    if value is None or (ramp := _ramp(value)) is None or not ramp.start or not is_near(ramp.height * factor, 1):
         return None
-    return b.op("HardSigmoid", ramp[0], alpha=ramp[1], beta=ramp[2])
+    return b.op("HardSigmoid", ramp.x, alpha=ramp.slope, beta=ramp.start)
 
 
 def _hard_swish(b: Builder, node: ir.Node) -> ir.Value | None:
     for other, gate in either_order(node):
-        if (ramp := _ramp(gate)) is not None and is_near(ramp[1], 1 / 6) and is_near(ramp[2], 0.5):
-            x, factor = (other, 1) if other is ramp[0] else unscaled(other)
-            if x is ramp[0]:
-                return scaled(b, b.op("HardSwish", x), factor * ramp[3])
+        if (ramp := _ramp(gate)) is not None and is_near(ramp.slope, 1 / 6) and is_near(ramp.start, 0.5):
+            x, factor = (other, 1) if other is ramp.x else unscaled(other)
+            if x is ramp.x:
+                return scaled(b, b.op("HardSwish", x), factor * ramp.height)
     return None
 
 
 def _one_factor(b: Builder, node: ir.Node) -> ir.Value | None:
-    if (outer := with_number(node)) is None or (inner := unscaled(outer[0]))[1] == 1:
+    if (outer := with_number(node)) is None:
         return None
-    factor = outer[1] * inner[1]
-    if not 1 / LARGEST_FLOAT32 < abs(factor) < LARGEST_FLOAT32:
+    x, inner = unscaled(outer[0])
+    factor = outer[1] * inner
+    if inner == 1 or not 1 / LARGEST_FLOAT32 < abs(factor) < LARGEST_FLOAT32:
         return None
-    return inner[0] if np.float32(factor) == 1 else b.op("Mul", inner[0], factor)
+    return x if np.float32(factor) == 1 else b.op("Mul", x, factor)
 
 
 def _sloped(b: Builder, x: ir.Value, slope: ir.Value) -> ir.Value | None:
@@ -114,6 +126,7 @@ def _factor_of(value: ir.Value, x: ir.Value) -> ir.Value | None:
 
 
 def _chosen_slope(b: Builder, node: ir.Node) -> ir.Value | None:
+    """`where(x > 0, x, slope * x)`, with the comparison either way round."""
     condition, above, below = inputs_of(node)
     if (test := producer(condition, "Greater", "GreaterOrEqual", "Less", "LessOrEqual")) is None:
         return None
@@ -125,6 +138,7 @@ def _chosen_slope(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _larger_slope(b: Builder, node: ir.Node) -> ir.Value | None:
+    """`max(x, slope * x)`."""
     for x, other in either_order(node):
         slope = _factor_of(other, x)
         if slope is not None and (data := data_of(slope)) is not None and ((data >= 0) & (data <= 1)).all():
@@ -134,7 +148,7 @@ def _larger_slope(b: Builder, node: ir.Node) -> ir.Value | None:
 
 def _rectified(value: ir.Value) -> ir.Value | None:
     clamp = clamp_of(private_producer(value))
-    return clamp[0] if clamp is not None and clamp[1] == 0 and clamp[2] >= LARGEST_FLOAT32 else None
+    return clamp.x if clamp is not None and clamp.low == 0 and clamp.high >= LARGEST_FLOAT32 else None
 
 
 def _summed_slopes(b: Builder, node: ir.Node) -> ir.Value | None:

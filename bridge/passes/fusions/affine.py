@@ -81,6 +81,7 @@ def _scaled_weights(layer: ir.Node, weights: np.ndarray, factors: np.ndarray) ->
 
 
 def _into_layer(keep_whole_weights: bool, b: Builder, node: ir.Node) -> ir.Value | None:
+    """A constant for each channel goes into the weights and the bias of the layer before, also past a Reshape."""
     x, data = next(((x, data) for x, y in orders_of(node) if (data := data_of(y)) is not None), (None, None))
     if x is None or data is None or shape_of(x) != shape_of(node.outputs[0]):
         return None
@@ -90,9 +91,8 @@ def _into_layer(keep_whole_weights: bool, b: Builder, node: ir.Node) -> ir.Value
     if layer is None or not _is_plain(layer) or (reshape is not None and not is_static(result)):
         return None
     with np.errstate(divide="ignore", over="ignore"):
-        numbers = _per_channel(
-            -data if node.op_type == "Sub" else 1 / data if node.op_type == "Div" else data, x, result
-        )
+        data = 1 / data if node.op_type == "Div" else data
+    numbers = _per_channel(-data if node.op_type == "Sub" else data, x, result)
     if numbers is None or not np.isfinite(numbers).all():
         return None
     weights, bias = np.asarray(data_of(layer.inputs[1])), data_of(input_at(layer, 2))

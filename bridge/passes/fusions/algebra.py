@@ -11,7 +11,7 @@ from bridge.hub import kinds
 from bridge.hub.values import axes_of, data_of, inputs_of, mark_of, producer, rank_of, scalar_of, shape_of
 from bridge.passes.fusions.matching import with_number
 
-# Of the expressions. It keeps each rule's time constant.
+# How far an expression is followed. These keep each rule's time constant.
 _DEPTH = 5
 _DEGREE = 3
 
@@ -24,20 +24,20 @@ class Product:
     powers: dict[ir.Value, float] = field(default_factory=dict)
 
 
-def step(value: ir.Value | None, *kinds: str) -> ir.Node | None:
+def maker(value: ir.Value | None, *kinds: str) -> ir.Node | None:
     """The node that makes `value`, whoever else reads it. Verification must still see approximate tensors."""
     mark = None if value is None else mark_of(value)
     return None if mark is not None and mark.is_approximate else producer(value, *kinds)
 
 
 def unshaped(value: ir.Value) -> ir.Value:
-    reshape = step(value, *kinds.RESHAPES)
+    reshape = maker(value, *kinds.RESHAPES)
     return value if reshape is None else inputs_of(reshape)[0]
 
 
 def reduction_of(value: ir.Value | None, kind: str) -> tuple[ir.Value, list[int]] | None:
     """The tensor and the axes of a reduction, in whatever shape `value` holds its results."""
-    node = None if value is None else step(unshaped(value), kind)
+    node = None if value is None else maker(unshaped(value), kind)
     return (inputs_of(node)[0], axes) if node is not None and (axes := axes_of(node)) else None
 
 
@@ -57,7 +57,7 @@ def product_of(value: ir.Value, whole: Collection[ir.Value] = ()) -> Product:
     product, pending = Product(), [(value, 1.0, 0)]
     while pending:
         value, power, depth = pending.pop()
-        node = None if value in whole or depth == _DEPTH or power % 1 else step(value)
+        node = None if value in whole or depth == _DEPTH or power % 1 else maker(value)
         if (data := data_of(value)) is not None:
             with np.errstate(all="ignore"):
                 product.gain = product.gain * data.astype(np.float64) ** power
@@ -80,7 +80,7 @@ def line_of(value: ir.Value) -> tuple[ir.Value, float, float]:
     """`value` as `slope * x + start`: x, slope and start."""
     slope, start = 1.0, 0.0
     for _ in range(_DEPTH):
-        node = step(value, "Add", "Div", "Mul", "Sub")
+        node = maker(value, "Add", "Div", "Mul", "Sub")
         if node is not None and (found := with_number(node)) is not None:
             value, is_sum = found[0], node.op_type in ("Add", "Sub")
             slope, start = (slope, start + slope * found[1]) if is_sum else (slope * found[1], start)
@@ -99,7 +99,7 @@ def polynomial_of(value: ir.Value, x: ir.Value, depth: int = 0) -> np.ndarray | 
         return np.array([0.0, 1.0])
     if (number := scalar_of(value)) is not None:
         return np.array([float(number)])
-    node = step(value, "Add", "Div", "Mul", "Neg", "Pow", "Sub")
+    node = maker(value, "Add", "Div", "Mul", "Neg", "Pow", "Sub")
     if node is None or depth > _DEPTH:
         return None
     operands = [each for v in inputs_of(node) if (each := polynomial_of(v, x, depth + 1)) is not None]

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from bridge.hub.builder import Builder
 from bridge.hub.editing import Rule
 from bridge.hub.values import either_order, inputs_of, shape_of
-from bridge.passes.fusions.algebra import line_of, polynomial_of, product_of, step
+from bridge.passes.fusions.algebra import line_of, maker, polynomial_of, product_of
 from bridge.passes.fusions.matching import is_near, scaled
 
 _SLOPE = math.sqrt(2 / math.pi)
@@ -19,10 +19,10 @@ _GELUS = {"Erf": ([0, math.sqrt(0.5)], None), "Tanh": ([0, _SLOPE, 0, 0.044715 *
 def _gelu(b: Builder, node: ir.Node) -> ir.Value | None:
     for other, gate in either_order(node):
         curved, slope, start = line_of(gate)
-        if (curve := step(curved, *_GELUS)) is None or not is_near(abs(slope), abs(start)):
+        if (curve := maker(curved, *_GELUS)) is None or not is_near(abs(slope), abs(start)):
             continue
         wanted, form = _GELUS[curve.op_type]
-        for x in dict.fromkeys([other, *inputs_of(step(other, "Div", "Mul") or node)]):
+        for x in dict.fromkeys([other, *inputs_of(maker(other, "Div", "Mul") or node)]):
             factor, found = product_of(other, [x]), polynomial_of(inputs_of(curve)[0], x)
             if found is None or found.size != len(wanted) or factor.powers != {x: 1} or factor.gain.size > 1:
                 continue
@@ -33,15 +33,18 @@ def _gelu(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _softplus_operand(value: ir.Value) -> ir.Value | None:
-    if (node := step(value, "Log", "Softplus")) is None or node.op_type == "Softplus":
-        return None if node is None else inputs_of(node)[0]
+    """Of a Softplus, or of `log(exp(x) + 1)`."""
+    if (softplus := maker(value, "Softplus")) is not None:
+        return inputs_of(softplus)[0]
+    if (node := maker(value, "Log")) is None:
+        return None
     power, slope, start = line_of(inputs_of(node)[0])
-    return inputs_of(exp)[0] if (slope, start) == (1, 1) and (exp := step(power, "Exp")) else None
+    return inputs_of(exp)[0] if (slope, start) == (1, 1) and (exp := maker(power, "Exp")) else None
 
 
 def _mish(b: Builder, node: ir.Node) -> ir.Value | None:
     for x, gate in either_order(node):
-        tanh = step(gate, "Tanh")
+        tanh = maker(gate, "Tanh")
         if tanh is not None and _softplus_operand(inputs_of(tanh)[0]) is x and shape_of(x) == shape_of(gate):
             return b.op("Mish", x)
     return None

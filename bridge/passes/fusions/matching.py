@@ -1,6 +1,7 @@
 """Pieces of patterns."""
 
 import math
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -8,6 +9,12 @@ from bridge.hub.builder import Builder
 from bridge.hub.values import clip_limits, either_order, inputs_of, private_producer, scalar_of, shape_of
 
 Scaled = tuple[ir.Value, float]
+
+
+class Clamp(NamedTuple):
+    x: ir.Value
+    low: float
+    high: float
 
 
 def is_near(number: float | None, wanted: float) -> bool:
@@ -49,14 +56,14 @@ def operand_of(value: ir.Value | None, *kinds: str) -> ir.Value | None:
     return None if (node := private_producer(value, *kinds)) is None else inputs_of(node)[0]
 
 
-def clamp_of(node: ir.Node | None) -> tuple[ir.Value, float, float] | None:
+def clamp_of(node: ir.Node | None) -> Clamp | None:
     """The tensor and the constant limits of a Relu, Clip, Max or Min."""
     if node is None or node.op_type not in ("Relu", "Clip", "Max", "Min"):
         return None
     if node.op_type in ("Relu", "Clip"):
         limits = clip_limits(node)
-        return None if limits is None or limits[0] > limits[1] else (inputs_of(node)[0], *limits)
+        return None if limits is None or limits[0] > limits[1] else Clamp(inputs_of(node)[0], *limits)
     for x, y in either_order(node):
         if (limit := scalar_of(y)) is not None and not math.isnan(limit) and shape_of(x) == shape_of(node.outputs[0]):
-            return (x, limit, math.inf) if node.op_type == "Max" else (x, -math.inf, limit)
+            return Clamp(x, limit, math.inf) if node.op_type == "Max" else Clamp(x, -math.inf, limit)
     return None

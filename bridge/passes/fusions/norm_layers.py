@@ -68,6 +68,7 @@ def existing(value: ir.Value) -> Norm | None:
 
 
 def build(able: Abilities, b: Builder, norm: Norm, like: ir.Value) -> ir.Value | None:
+    """The norm in the place of `like`. A gain and a bias that its operator cannot hold follow it."""
     if (result := as_layer(able, b, norm, like)) is not None:
         return result
     if (result := as_layer(able, b, norm._replace(gain=np.ones(()), bias=np.zeros(())), like)) is None:

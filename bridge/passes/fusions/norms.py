@@ -24,9 +24,9 @@ from bridge.passes.fusions.algebra import (
     is_aligned,
     kept_reduction,
     line_of,
+    maker,
     product_of,
     reduction_of,
-    step,
     unshaped,
 )
 from bridge.passes.fusions.matching import clamp_of
@@ -40,18 +40,20 @@ def _mean(value: ir.Value) -> tuple[ir.Value, list[int]] | None:
 
 
 def _before_centring(value: ir.Value, axes: list[int]) -> ir.Value | None:
-    node = step(value, "Sub")
-    return x if node is not None and _mean(inputs_of(node)[1]) == (x := inputs_of(node)[0], axes) else None
+    if (node := maker(value, "Sub")) is None:
+        return None
+    x, mean = inputs_of(node)
+    return x if _mean(mean) == (x, axes) else None
 
 
 def _before_deviating(value: ir.Value, axes: list[int]) -> ir.Value | None:
     """Under a square, `mean - x` is as good as `x - mean`."""
-    pairs = either_order(node) if (node := step(value, "Sub")) else ()
+    pairs = either_order(node) if (node := maker(value, "Sub")) else ()
     return next((x for x, mean in pairs if _mean(mean) == (x, axes)), None)
 
 
 def _before_squaring(value: ir.Value) -> ir.Value | None:
-    if (node := step(value, "Mul", "Pow")) is None:
+    if (node := maker(value, "Mul", "Pow")) is None:
         return None
     x = inputs_of(node)[0]
     square = product_of(value, [x])
@@ -62,9 +64,9 @@ def _spread(value: ir.Value) -> Norm | None:
     """`value` as a variance, or a mean square, plus epsilon."""
     moment, slope, epsilon = line_of(value)
     moment = unshaped(moment)
-    if (clamp := clamp_of(step(moment))) is not None and clamp[1:] == (0, math.inf):
-        moment = clamp[0]
-    difference = step(moment, "Sub")
+    if (clamp := clamp_of(maker(moment))) is not None and (clamp.low, clamp.high) == (0, math.inf):
+        moment = clamp.x
+    difference = maker(moment, "Sub")
     squares, axes = reduction_of(inputs_of(difference)[0] if difference else moment, "ReduceMean") or (None, [])
     if slope != 1 or epsilon < 0 or squares is None or (x := _before_squaring(squares)) is None:
         return None
@@ -81,6 +83,7 @@ def _spread(value: ir.Value) -> Norm | None:
 
 
 def _divisor(value: ir.Value) -> tuple[ir.Value, Norm] | None:
+    """The spread by whose root `value` is divided, and the norm that it belongs to."""
     roots = (each for each, power in product_of(value).powers.items() if power == -0.5)
     return next(((root, norm) for root in roots if (norm := _spread(root)) is not None), None)
 
@@ -94,6 +97,7 @@ def _numerator(value: ir.Value, root: ir.Value, x: ir.Value) -> tuple[ir.Value, 
 
 
 def _quotient(able: Abilities, b: Builder, node: ir.Node) -> ir.Value | None:
+    """`gain * (x - mean) / sqrt(spread)`, in any order of the factors. An RMS norm takes no mean off."""
     if (found := _divisor(node.outputs[0])) is None:
         return None
     root, norm = found
@@ -109,7 +113,7 @@ def _terms(node: ir.Node) -> list[tuple[int, ir.Value]]:
     pending = [(1, node.outputs[0])]
     while pending and len(terms) + len(pending) <= _MOST_TERMS:
         sign, value = pending.pop()
-        if (total := step(value, "Add", "Sub")) is None:
+        if (total := maker(value, "Add", "Sub")) is None:
             terms.append((sign, value))
         else:
             pending += zip((sign, -sign if total.op_type == "Sub" else sign), inputs_of(total), strict=True)
@@ -136,9 +140,8 @@ def _distributed(able: Abilities, b: Builder, node: ir.Node) -> ir.Value | None:
 def _into_norm(able: Abilities, b: Builder, node: ir.Node) -> ir.Value | None:
     for x, y in either_order(node):
         if (data := data_of(y)) is not None and (norm := existing(x)) is not None:
-            gain, bias = (
-                (norm.gain * data, norm.bias * data) if node.op_type == "Mul" else (norm.gain, norm.bias + data)
-            )
+            is_product = node.op_type == "Mul"
+            gain, bias = (norm.gain * data, norm.bias * data) if is_product else (norm.gain, norm.bias + data)
             return as_layer(able, b, norm._replace(gain=gain, bias=bias), node.outputs[0])
     return None
 

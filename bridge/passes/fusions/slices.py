@@ -9,7 +9,7 @@ from bridge.hub.builder import Builder
 from bridge.hub.editing import graphs, replace, rewrite
 from bridge.hub.model import Hub
 from bridge.hub.values import inputs_of, is_static, rank_of, slices_of, static_shape
-from bridge.passes.fusions.algebra import step
+from bridge.passes.fusions.algebra import maker
 
 
 def join_slices(hub: Hub) -> None:
@@ -33,7 +33,7 @@ def _cut(node: ir.Node) -> tuple[int, range] | None:
 
 
 def _part_of_concat(b: Builder, node: ir.Node) -> ir.Value | None:
-    if (concat := step(node.inputs[0], "Concat")) is None or (cut := _cut(node)) is None:
+    if (concat := maker(node.inputs[0], "Concat")) is None or (cut := _cut(node)) is None:
         return None
     (axis, span), parts = cut, inputs_of(concat)
     if concat.attributes.get_int("axis", 0) % rank_of(node.outputs[0]) != axis or not all(map(is_static, parts)):

@@ -33,7 +33,7 @@ __all__ = [
 
 # Float noise flips a rounding of the next dynamic-range layer's input, so they are compared one by one. Within a
 # recurrent layer that cannot be done, and a flip is one 8-bit step of one state.
-_DYNAMIC_NOISE = {False: 1e-5, True: 1e-2}
+_DYNAMIC_NOISE, _RECURRENT_NOISE = 1e-5, 1e-2
 
 
 def to_integer(hub: Hub, *, keep: Collection[str] = (), wide: bool = False) -> None:
@@ -68,7 +68,7 @@ def as_qdq(hub: Hub, *, keep: Collection[str] = (), wide: bool = False, rounds: 
     _convert(hub, lambda b: bool(b.rule.get("integer_only")) and b.kernel not in keep, signed=signed, wide=wide)
     if wide and rounds:
         _round_dynamic_inputs(hub)
-    if rounds and any(map(_is_left, walk(hub.graph))):
+    if rounds and any(map(_is_left_qdq, walk(hub.graph))):
         hub.note("QDQ operators do not round as the source's kernels do; --quant exact gives the same bits")
 
 
@@ -108,7 +108,8 @@ def _round_dynamic_inputs(hub: Hub) -> None:
     if nodes := _dynamic_nodes(hub):
         for node in nodes:
             dynamic.round_input(node)
-        noise = {each: _DYNAMIC_NOISE["recurrent" in each.extras] for each in map(origin_of, nodes)}
+        origins = map(origin_of, nodes)
+        noise = {each: _RECURRENT_NOISE if "recurrent" in each.extras else _DYNAMIC_NOISE for each in origins}
         _declare(hub, "relative", noise)
 
 
@@ -125,10 +126,11 @@ def _dequantize_constants(hub: Hub) -> None:
 def _report(hub: Hub, operators: dict[Origin, str]) -> None:
     marks = (mark_of(value) for node in hub.graph for value in node.outputs)
     inexact = {operators.get(mark.origin, mark.origin.kind) for mark in marks if mark and mark.steps and mark.origin}
-    inexact |= {origin_of(node).kind for node in walk(hub.graph) if _is_left(node)}
+    inexact |= {origin_of(node).kind for node in walk(hub.graph) if _is_left_qdq(node)}
     if inexact:
         hub.note(f"not bit for bit, and may be a step or so off: quantized {', '.join(sorted(inexact))}")
 
 
-def _is_left(node: ir.Node) -> bool:
+def _is_left_qdq(node: ir.Node) -> bool:
+    """Whether it closes an operator that the source computes in integers, and the hub still in float."""
     return node.op_type == "QuantizeLinear" and "kernel" in origin_of(node).extras

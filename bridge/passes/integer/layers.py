@@ -49,7 +49,7 @@ class Layer(Builder):
         super().__init__(end.graph, origin_of(nodes[-1] if nodes else end), end)
         self.end, self.output, self.nodes = end, output, nodes
         self.wide = wide  # the target computes in int64 and float64
-        self.rule = self.origin.extras if "kernel" in self.origin.extras else {}
+        self.rule = self.origin.extras if "kernel" in self.origin.extras else {}  # empty for a QDQ source
         self.bounds = -math.inf, math.inf  # of an activation after `nodes`
         self.steps = 0 if self.rule else 1  # how far the integer form may be from the source
 

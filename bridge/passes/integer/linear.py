@@ -40,7 +40,7 @@ def _bias(b: Layer, x: Codes, w: Codes, channels: int | None) -> ir.Value | None
 def _conv(b: Layer, x: Codes) -> ir.Value | None:
     window, transposed = b.attributes, b.kernel == "ConvTranspose"
     window.pop("kernel_shape", None)
-    if (w := _weights(b, transposed)) is None or "output_shape" in window:
+    if (w := _weights(b, 1 if transposed else 0)) is None or "output_shape" in window:
         return None
     if window.get("auto_pad") in ("NOTSET", "VALID"):
         del window["auto_pad"]
@@ -89,7 +89,8 @@ def _rounded_once(b: Layer, total: ir.Value, factor: np.ndarray) -> ir.Value:
     if dtype_of(total) == INT32 and b.output.dtype == np.int8:
         mantissa, agrees = _matching_mantissa(factor, mantissa, exponent, b.output.zero)
     if agrees or not b.wide:
-        b.steps = b.steps if agrees else 1 if dtype_of(total) == INT32 else 2
+        if not agrees:
+            b.steps = 1 if dtype_of(total) == INT32 else 2
         return by_parts(b, total, mantissa, exponent, b.output.dtype, twice=False, output_zp=b.output.zero)
     whole = round_away(b, b.op("Mul", b.cast(total, np.float64), factor))
     return saturate(b, b.offset(whole, b.output.zero), b.output.dtype)
@@ -107,7 +108,7 @@ def _matching_mantissa(
             tried, real, shift = np.clip(best[chosen] + nudge, 0, 2**31 - 1), factors[chosen], shifts[chosen]
             edges = np.rint(np.clip((np.arange(-128, 127) - zero + 0.5) / real, 1 - 2**31, 2**31 - 2)).astype(np.int64)
             sums = np.concatenate([edges - 1, edges, edges + 1], axis=1)
-            ours = (sums * tried[:, None] + (1 << shift - 1)) >> shift
+            ours = (sums * tried[:, None] + (1 << (shift - 1))) >> shift
             same = (ours == fixed_point.round_away(sums * real)).all(axis=1)
             best[chosen[same]], found[chosen[same]] = tried[same], True
     return best.reshape(mantissa.shape), bool(found.all())

@@ -97,9 +97,8 @@ def _two_slopes(b: Layer, x: Codes, codes: Array) -> Array:
     above, below = _slopes(b, x)
     if b.kernel == "Abs":
         return multiply(np.abs(codes), *split(above))
-    return np.where(
-        codes < 0, int(np.sign(below)) * multiply(codes, *split(abs(below))), multiply(codes, *split(above))
-    )
+    negative = int(np.sign(below)) * multiply(codes, *split(abs(below)))
+    return np.where(codes < 0, negative, multiply(codes, *split(above)))
 
 
 def _rsqrt(b: Layer, x: Codes, codes: Array) -> Array:
@@ -140,21 +139,21 @@ def _on_words(b: Layer, x: Codes) -> ir.Value | None:
         (above, below), wide = _slopes(b, x), b.centred(x)
         parts = times(b, b.op("Max", wide, 0), above), times(b, b.op("Min", wide, 0), abs(below))
         return b.stored(b.op("Sub" if below < 0 else "Add", *parts), 1)
-    if b.kernel not in ("Exp", "Gelu", "Log", "Rsqrt"):
-        return None
+    return _sampled(b, x) if b.kernel in ("Exp", "Gelu", "Log", "Rsqrt") else None
+
+
+def _sampled(b: Layer, x: Codes) -> ir.Value:
+    """An int16 kernel that interpolates a table of its function."""
     b.steps = int(b.kernel == "Gelu")  # C's erfc and tanh are a bit or two off, and 16 bits show that
-    edge = np.float32(b.output.limits[b.kernel == "Rsqrt"]) * b.output.scale
+    lowest, highest = b.output.limits
+    edge = np.float32(highest if b.kernel == "Rsqrt" else lowest) * b.output.scale  # the result outside the domain
     function = functools.partial(_FUNCTIONS[b.kernel], **b.attributes)
 
     def defined(real: Array) -> Array:
         return np.where(real > 0, function(real), edge) if b.kernel in ("Log", "Rsqrt") else function(real)
 
-    return b.stored(
-        interpolated(
-            b, x.value, samples(defined, *(each.real(np.array(each.limits)) for each in (x.affine, b.output)))
-        ),
-        1,
-    )
+    source, target = (affine.real(np.array(affine.limits)) for affine in (x.affine, b.output))
+    return b.stored(interpolated(b, x.value, samples(defined, source, target)), 1)
 
 
 def samples(function: Callable[[Array], Array], source: Array, target: Array) -> Array:
@@ -179,11 +178,12 @@ def interpolated(b: Builder, x: ir.Value, entries: Array) -> ir.Value:
 def _s_curve(scale: float, *, is_tanh: bool) -> Array:
     """For every int16 code. Both kernels interpolate one table of the logistic function, in steps of 1/24."""
     factor, shift = scale * 4096 * 3, 0
-    while factor not in (3, 6)[: 1 + is_tanh] and factor <= 32767 / 2 and shift <= 30:
+    unshifted = (3, 6) if is_tanh else (3,)  # the factors of the scales that the kernel takes as they are
+    while factor not in unshifted and factor <= 32767 / 2 and shift <= 30:
         factor, shift = 2 * factor, shift + 1
     x = (np.arange(-(2**15), 2**15) * min(int(factor), 2**32) + (1 << shift >> 1)) >> shift
     width = 8 if is_tanh else 9
-    index, rest = np.minimum(np.abs(x) >> width, 255), np.abs(x) & (1 << width) - 1
+    index, rest = np.minimum(np.abs(x) >> width, 255), np.abs(x) & ((1 << width) - 1)
     curve = np.append(_logistic_table(), 0)
     y = (curve[index] << width) + rest * (curve[index + 1] - curve[index])
     y = np.where(index == 255, 0xFFFF << 8 if is_tanh else 0x7FFF << 10, y)

@@ -78,9 +78,8 @@ def _in_float32(b: Layer, x: Codes, grids: list[Grid]) -> ir.Value:
     sides = []
     for grid, length in zip(grids, image_size(x.value), strict=True):
         half = np.float32(0.5 * b.rule["half_pixel"])
-        places = (np.arange(grid.size, dtype=np.float32) + half) * (
-            np.float32(grid.step) / np.float32(grid.unit)
-        ) - half
+        step = np.float32(grid.step) / np.float32(grid.unit)
+        places = (np.arange(grid.size, dtype=np.float32) + half) * step - half
         low, high = np.clip([np.floor(places), np.ceil(places)], 0, length - 1)
         sides.append([(low.astype(np.int64), 1 - (places - low)), (high.astype(np.int64), places - low)])
     image = b.offset(b.cast(x.value, np.float32), 128)
