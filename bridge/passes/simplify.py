@@ -72,7 +72,8 @@ def _merge_casts(b: Builder, node: ir.Node) -> ir.Value | None:
     x, to = inputs_of(node)[0], dtype_of(node.outputs[0])
     if dtype_of(x) == to:
         return x
-    if (first := producer(x, "Cast")) is None or to.kind not in "biuf":
+    # A Cast to an 8-bit float also says how it overflows. NumPy counts one of those among its own floats.
+    if (first := producer(x, "Cast")) is None or to.kind not in "biuf" or to.name.startswith("float8"):
         return None
     start, middle = dtype_of(inputs_of(first)[0]), dtype_of(x)
     keeps_value = np.can_cast(start, middle) and (middle.kind != "f" or to.kind == "f") and start.itemsize < 8

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from tests.harness import check
 from tests.networks import Network
@@ -14,8 +15,22 @@ def test_a_branch_that_is_not_chosen_leaves_no_nan(tmp_path):
     check(n.save(tmp_path), "ncnn", inputs=np.linspace(-2, 2, 33))
 
 
+@pytest.mark.parametrize("in_a_branch", [False, True])
+def test_a_division_by_zero_still_saturates_what_follows(tmp_path, in_a_branch):
+    """As in atan2, which exporters spell with Atan of a quotient."""
+    n = Network()
+    x = n.input(33)
+    y = n.op("Sub", n.op("Abs", x), 0.3)
+    for kind, *limits in (["Atan"], ["Tanh"], ["Sigmoid"], ["Erf"], ["Clip", -2.0, 2.0], ["Greater", 5.0]):
+        result = n.op("Cast", n.op(kind, n.op("Neg", n.op("Div", y, x)), *limits), to=1)
+        if in_a_branch:
+            n.op("Where", n.op("Less", x, 1.0), result, x)
+    check(n.save(tmp_path), "ncnn", inputs=np.linspace(-2, 2, 33))
+
+
 def test_generated_inputs_reach_the_guarded_side(tmp_path):
     n = Network()
     x = n.input(33)
     n.op("Where", n.op("Greater", x, 0.0), n.op("Log", x), x)
-    assert np.min(check(n.save(tmp_path), "onnx").report.tried[1]) < 0
+    _, samples = check(n.save(tmp_path), "onnx").report.tried
+    assert np.min(samples) < 0

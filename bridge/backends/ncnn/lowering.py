@@ -16,7 +16,7 @@ from bridge.errors import Blocker, UnsupportedError
 from bridge.hub.builder import Builder, Operand, new_graph
 from bridge.hub.composites import EXPANSIONS
 from bridge.hub.inference import Result
-from bridge.hub.model import Origin, show
+from bridge.hub.model import Origin, Shape, show
 from bridge.hub.refusals import blocker
 from bridge.hub.registry import Registry
 from bridge.hub.regrouping import Sizes, merged, own_axes
@@ -27,7 +27,6 @@ from bridge.hub.values import (
     data_of,
     dtype_of,
     inputs_of,
-    is_static,
     new_value,
     origin_of,
     shape_of,
@@ -115,10 +114,12 @@ class Lowering(Builder):
         activation: Params | None = None,
     ) -> Blob:
         """A layer with one result, by default in the shape of its first input."""
+        shape = inputs[0].shape if shape is None else tuple(shape)
+        _require_holdable(shape)
         for each in weights:
             _require_numbers(each.data)
         layer = Layer(kind, self.origin.name, list(inputs), params, weights, activation=activation)
-        return self.net.add(layer, inputs[0].shape if shape is None else shape)[0]
+        return self.net.add(layer, shape)[0]
 
     def value(self, blob: Blob, shape: Sequence[int]) -> ir.Value:
         """Lets hub operators read a blob."""
@@ -161,7 +162,17 @@ class Lowering(Builder):
 
 
 def is_holdable(value: ir.Value) -> bool:
-    return is_static(value) and 0 < math.prod(static_shape(value)) <= _LARGEST_BLOB
+    return _fits_a_blob(shape_of(value))
+
+
+def _fits_a_blob(shape: Shape) -> bool:
+    return 0 < math.prod(size or 0 for size in shape) <= _LARGEST_BLOB
+
+
+def _require_holdable(shape: Shape) -> None:
+    if not _fits_a_blob(shape):
+        why = "is known only at run time" if None in shape else "is empty, or too large for ncnn"
+        raise UnsupportedError(f"its tensor of the shape {show(shape)} {why}")
 
 
 def finite(data: np.ndarray) -> np.ndarray:
@@ -183,9 +194,7 @@ def _require_floats(node: ir.Node) -> None:
     if reason := node.meta.get("stays_integer"):
         raise UnsupportedError(f"{reason}; ncnn computes in float32, and the ONNX and TOSA targets keep integers")
     for value in [*(value for value in inputs_of(node) if data_of(value) is None), *node.outputs]:
-        if not is_holdable(value):
-            why = "is known only at run time" if None in shape_of(value) else "is empty, or too large for ncnn"
-            raise UnsupportedError(f"its tensor of the shape {show(shape_of(value))} {why}")
+        _require_holdable(shape_of(value))
     for value in node.outputs if node.op_type not in _ANY_RESULT_TYPE else ():
         if dtype_of(value) not in (FLOAT32, np.bool_):
             raise UnsupportedError(f"it computes in {dtype_of(value)}, and ncnn in float32; export the model in that")

@@ -4,7 +4,9 @@ import math
 
 import onnx_ir as ir
 
+from bridge.errors import UnsupportedError
 from bridge.hub.composites import EXPANSIONS
+from bridge.hub.values import dtype_of, is_float
 from bridge.passes.decompose.rules import RULES, Step, in_float32
 
 RULES["SiLU"] = EXPANSIONS["SiLU"]
@@ -29,6 +31,10 @@ def _thresholded_relu(b: Step, x: ir.Value, *, alpha: float = 1.0) -> ir.Value:
 
 @RULES.register("Shrink")
 def _shrink(b: Step, x: ir.Value, *, bias: float = 0.0, lambd: float = 0.5) -> ir.Value:
+    if not is_float(dtype_of(x)):
+        if bias % 1 or dtype_of(x).kind == "u":
+            raise UnsupportedError("it shrinks integers by a fraction, or unsigned ones; cast them to float")
+        lambd = math.floor(lambd)
     upper = b.op("Where", b.op("Greater", x, lambd), b.offset(x, -bias), 0)
     return b.op("Where", b.op("Less", x, -lambd), b.offset(x, bias), upper)
 

@@ -137,10 +137,11 @@ def whole_power(b: Builder, x: ir.Value, exponent: int) -> ir.Value:
 @RULES.register("Round")
 @in_float32
 def _round(b: Step, x: ir.Value) -> ir.Value:
-    """From 2**23 up, every float32 is whole."""
-    small = b.op("Less", b.op("Abs", x), 2**23)
-    whole = round_cast(b, b.op("Where", small, x, 0), np.dtype(np.int32))
-    return b.op("Where", small, b.cast(whole, dtype_of(x)), x)
+    """From 2**23 up, every float32 is whole. An integer has no -0, so a zero is made from `x` itself."""
+    size = b.op("Abs", x)
+    small = b.op("Less", size, 2**23)
+    whole = b.cast(round_cast(b, b.op("Where", small, x, 0), np.dtype(np.int32)), dtype_of(x))
+    return b.op("Where", b.op("Greater", size, 0.5), b.op("Where", small, whole, x), b.op("Mul", x, 0))
 
 
 @RULES.register("Sign")
