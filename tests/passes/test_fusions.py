@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.harness import check, operators
-from tests.networks import Network
+from tests.passes.patterns import saved
 
 
 def conv(n, x, **window):
@@ -107,9 +107,7 @@ KEPT = {
 
 
 def convert(tmp_path, pattern, to="ncnn"):
-    n = Network()
-    pattern(n, n.input(1, 4, 8, 8))
-    return operators(check(n.save(tmp_path), to, input_range=(-5, 5)))
+    return operators(check(saved(tmp_path, pattern), to, input_range=(-5, 5)))
 
 
 @pytest.mark.parametrize("layer", FUSED)

@@ -5,7 +5,7 @@ import pytest
 
 import bridge
 from tests.harness import check, operators
-from tests.networks import Network
+from tests.passes.patterns import saved
 
 SHAPE = 1, 4, 6, 8
 STEPS = {"BinaryOp", "Pooling", "Reduction", "Scale", "UnaryOp"}
@@ -59,12 +59,6 @@ def flax(n, x, axes, along):
 def rms(n, x, top=None):
     root = n.op("Pow", n.op("Add", n.op("ReduceMean", n.op("Mul", x, x), [-1]), 0.1), -0.5)
     return n.op("Mul", n.weights(8), n.op("Mul", top or x, root))
-
-
-def saved(tmp_path, pattern, *arguments, shape=SHAPE):
-    n = Network()
-    pattern(n, n.input(*shape), *arguments)
-    return n.save(tmp_path)
 
 
 def convert(tmp_path, pattern, *arguments, to="ncnn", shape=SHAPE):
@@ -156,7 +150,7 @@ CHANNELS_LAST = [
 
 @pytest.mark.parametrize("pattern", CHANNELS_LAST)
 def test_an_instance_norm_with_its_channels_last_makes_the_image_planar(tmp_path, pattern):
-    conversion = check(saved(tmp_path, *pattern), "ncnn", input_range=(-1, 3))
+    conversion = check(saved(tmp_path, *pattern, shape=SHAPE), "ncnn", input_range=(-1, 3))
     assert operators(conversion) == {"InstanceNorm": 1}
     assert [port.perm for port in (*conversion.inputs, *conversion.outputs)] == [(0, 3, 1, 2)] * 2
 
@@ -179,7 +173,7 @@ def test_groups_that_are_not_the_channels_stay_groups(tmp_path, groups):
 
 @pytest.mark.parametrize(("along", "layers"), [([3], {"Scale": 1}), ([1], {"Scale": 1}), ([2], None)])
 def test_a_folded_batch_norm_is_one_layer_wherever_its_channels_are(tmp_path, along, layers):
-    source = saved(tmp_path, lambda n, x: n.op("Add", n.op("Mul", x, affine(n, along)), affine(n, along)))
+    source = saved(tmp_path, lambda n, x: n.op("Add", n.op("Mul", x, affine(n, along)), affine(n, along)), shape=SHAPE)
     conversion = check(source, "ncnn")
     assert operators(conversion) == (layers or {"BinaryOp": 2, "MemoryData": 2})
     assert conversion.inputs[0].perm == ((0, 3, 1, 2) if along == [3] else None)

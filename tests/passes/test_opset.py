@@ -8,7 +8,7 @@ import pytest
 
 import bridge
 from tests.harness import MODELS, check, operators
-from tests.networks import Network
+from tests.passes.patterns import saved
 
 
 def codes(n, x, dtype=np.int32):
@@ -53,12 +53,6 @@ def newer(n, x):
     n.op("Swish", x)
 
 
-def saved(tmp_path, pattern, opset=21, batch=1):
-    n = Network(opset)
-    pattern(n, n.input(batch, 4, 8, 8))
-    return n.save(tmp_path)
-
-
 @pytest.mark.parametrize(("opset", "ir_version"), [(17, 8), (18, 8), (19, 9), (20, 9), (21, 10)])
 def test_every_opset_gives_the_same_answers(tmp_path, opset, ir_version):
     source = saved(tmp_path, lambda n, x: (respelled(n, x), decomposed(n, x)))
@@ -72,7 +66,7 @@ def test_every_opset_gives_the_same_answers(tmp_path, opset, ir_version):
 
 @pytest.mark.parametrize("opset", [17, 21])
 def test_a_newer_source_comes_down(tmp_path, opset):
-    conversion = check(saved(tmp_path, newer, 24), "onnx", opset=opset)
+    conversion = check(saved(tmp_path, newer, opset=24), "onnx", opset=opset)
     assert onnx.load(conversion.files[0]).opset_import[0].version == opset
 
 
@@ -85,7 +79,7 @@ def test_a_dynamic_batch_and_branches_are_kept(tmp_path):
         is_bright = n.op("Greater", n.op("ReduceMean", n.op("Gelu", x), keepdims=0), 0.0)
         n.op("If", is_bright, then_branch=branch("ReduceMax"), else_branch=branch("ReduceMin"))
 
-    model = onnx.load(check(saved(tmp_path, pattern, batch="batch"), "onnx", opset=17).files[0])
+    model = onnx.load(check(saved(tmp_path, pattern, shape=("batch", 4, 8, 8)), "onnx", opset=17).files[0])
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "batch"
 
 
