@@ -29,6 +29,13 @@ def _insert(b: Lowering, items: Items, item: ir.Value, position: ir.Value | None
     return Items([*items[:index], item, *items[index:]])
 
 
+@OPERATORS.register("SequenceErase")
+def _erase(b: Lowering, items: Items, position: ir.Value | None = None) -> Items:
+    rest = Items(items)
+    del rest[_index(items, position or constant(-1, np.int64), last=len(items) - 1)]
+    return rest
+
+
 @OPERATORS.register("SequenceAt")
 def _item(b: Lowering, items: Items, position: ir.Value) -> ir.Value:
     return items[_index(items, position, last=len(items) - 1)]

@@ -157,11 +157,12 @@ def _roi_align(b: Lowering, *operands: ir.Value, **attributes: Any) -> Results:
 
 @OPERATORS.register("DFT")
 def _dft(
-    b: Lowering, x: ir.Value, length: ir.Value | None = None, axis: ir.Value | None = None, **attributes: int
+    b: Lowering, x: ir.Value, length: ir.Value | None = None, along: ir.Value | None = None, **attributes: int
 ) -> Results:
+    """Before opset 20 its axis was an attribute, with another default."""
     if b.version < 20:
-        axis = constant(attributes.pop("axis", 1), np.int64)
-    return b.copied(x, length, axis, **attributes)
+        along = constant(attributes.pop("axis", 1), np.int64)
+    return b.copied(x, length, along, **attributes)
 
 
 @OPERATORS.register("com.microsoft.Gelu")

@@ -77,7 +77,9 @@ def _with_stored_batch(main: Subgraph, names: list[str], shapes: list[Shape]) ->
 def _require_numbers(tensor: Tensor) -> None:
     require_supported(tensor)
     if tensor.type.dtype is None or tensor.type.dtype.kind == "c":
-        raise UnsupportedError(f"the model's input or output {tensor.name!r} is {tensor.type.name}, not real numbers")
+        raise UnsupportedError(
+            f"the model's input or output {tensor.name!r} is {tensor.type.name}; export the model with real tensors"
+        )
 
 
 def _freeze(graph: ir.Graph, state: ir.Value, weight: ir.Value, results: list[ir.Value]) -> None:

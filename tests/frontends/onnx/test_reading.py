@@ -51,6 +51,13 @@ def test_a_newer_opset_is_kept_or_spelled_out(tmp_path, to):
     assert to != "onnx" or operators(conversion) == {"RMSNormalization": 1, "Attention": 1}
 
 
+def test_the_axis_of_an_old_fourier_transform(tmp_path):
+    n = Network(19)
+    x = n.input(1, 4, 8, 2, 1)
+    n.op("DFT", x), n.op("DFT", x, axis=2)
+    check(n.save(tmp_path), "onnx")
+
+
 def test_functions_are_inlined_with_their_attributes(tmp_path):
     text = """g (float[9] x) => (float[9] y) { t = local.leak <slope = 0.5> (x)  y = local.twice(t) }
         <domain: "local", opset_import: ["": 21]> leak <slope> (a) => (b) { b = LeakyRelu <alpha: float = @slope> (a) }
@@ -97,6 +104,7 @@ def test_sequences_of_known_length_vanish(tmp_path):
     parts = n.op("SplitToSequence", n.input(3, 4), keepdims=0)
     again = n.op("SequenceInsert", n.op("SequenceConstruct", n.op("SequenceAt", parts, -1)), n.input(4), 0)
     n.op("ConcatFromSequence", again, axis=1, new_axis=1)
+    n.op("ConcatFromSequence", n.op("SequenceErase", n.op("SequenceErase", parts, -3)), axis=0)
     check(n.save(tmp_path), "ncnn", exact=True)
 
 
