@@ -44,6 +44,11 @@ def test_json_is_all_that_goes_to_stdout(run):
     assert document["report"]["complete"]
 
 
+def test_an_interface_of_real_values_is_shown_as_such(run):
+    shown = run("convert", MODELS / "digits_int8.tflite", "--to", "onnx", "--float-io", "--no-verify").stdout
+    assert "'probabilities': int8 [1, 10], plus 128, times 0.00390625, as float32" in shown
+
+
 def test_an_unchecked_run_does_not_say_verified(run):
     assert run("convert", DIGITS, "--to", "onnx", "--no-verify").stdout.endswith("\nnot verified\n")
 

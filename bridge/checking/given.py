@@ -10,7 +10,7 @@ import numpy as np
 
 from bridge.checking.runner import Sample
 from bridge.errors import UsageError
-from bridge.hub.model import Port, show
+from bridge.hub.model import Port, compatible, show
 from bridge.hub.values import is_float
 
 Arrays = Mapping[str, np.ndarray]
@@ -83,14 +83,10 @@ def _assigned(arrays: Arrays, ports: Sequence[Port]) -> list[np.ndarray]:
 
 def _stacked(array: np.ndarray, port: Port) -> np.ndarray | None:
     """With a first axis for the samples. It may be missing, or stand in the place of a batch of 1."""
-    options = [array[None], array] + (
-        [array[:, None], array[None, None]] if port.shape[:1] == (1,) and array.ndim else []
-    )
-    for option in options:
-        sizes = zip(port.shape, option.shape[1:], strict=False)
-        if option.ndim == len(port.shape) + 1 and all(wanted in (None, size) for wanted, size in sizes):
-            return option
-    return None
+    options = [array[None], array]
+    if port.shape[:1] == (1,) and array.ndim:
+        options += [array[:, None], array[None, None]]
+    return next((option for option in options if option.ndim and compatible(port.shape, option.shape[1:])), None)
 
 
 def _split(arrays: Sequence[np.ndarray], ports: Sequence[Port]) -> list[Sample]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bridge.checking.matching import Perm, layouts_of
 from bridge.errors import UsageError
-from bridge.hub.model import Port, Shape, inverse, show
+from bridge.hub.model import Port, Shape, compatible, inverse, merge, show
 from bridge.hub.values import is_float
 
 LAYOUT_HINT = "--layout same, nchw or nhwc says how the second model holds its images"
@@ -29,8 +29,7 @@ class Pair:
         """Ours, with the sizes that only the candidate fixes."""
         if len(self.theirs.shape) != len(self.perm):
             return self.ours.shape
-        sizes = zip(self.ours.shape, (self.theirs.shape[axis] for axis in inverse(self.perm)), strict=True)
-        return tuple(other if size is None else size for size, other in sizes)
+        return merge(self.ours.shape, tuple(self.theirs.shape[axis] for axis in inverse(self.perm)))
 
     def forward(self, tensor: np.ndarray) -> np.ndarray:
         tensor = _converted(self.ours.typed(tensor), self.ours, self.theirs).transpose(self.perm)
@@ -72,9 +71,7 @@ def partners(ours: Sequence[Port], theirs: Sequence[Port], side: str) -> dict[in
 def _fits(shape: Shape, other: Shape) -> bool:
     if len(shape) != len(other):  # ncnn has no batch axis, and exporters differ on axes of size 1
         shape, other = (tuple(size for size in each if size != 1) for each in (shape, other))
-    return len(shape) == len(other) and all(
-        None in pair or pair[0] == pair[1] for pair in zip(shape, other, strict=True)
-    )
+    return compatible(shape, other)
 
 
 def _order(shape: Shape, perm: Perm) -> Perm:

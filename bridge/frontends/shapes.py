@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from bridge.errors import UsageError
-from bridge.hub.model import Shape, show
+from bridge.hub.model import Shape, compatible, show
 from bridge.limits import check_size
 from bridge.options import InputShapes, Options
 
@@ -45,7 +45,6 @@ def _by_position(names: list[str], given: InputShapes | None) -> list[Sequence[i
 
 
 def _fitted(name: str, shape: Shape, wanted: tuple[int, ...]) -> Shape:
-    fits = len(shape) == len(wanted) and all(old in (None, new) for old, new in zip(shape, wanted, strict=False))
-    if not fits or any(size < 1 for size in wanted):
+    if not compatible(shape, wanted) or any(size < 1 for size in wanted):
         raise UsageError(f"input {name!r} is {show(shape)} and cannot be {show(wanted)}; only a ? can be set")
     return wanted

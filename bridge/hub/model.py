@@ -82,6 +82,8 @@ class Port:
             parts.append(f"{'minus' if self.zero_point > 0 else 'plus'} {abs(self.zero_point):g}")
         if self.scale != 1:
             parts.append(f"times {self.scale:g}")
+        if (self.scale, self.zero_point) != (1, 0):
+            parts.append("as float32")
         if self.codes is not None and self.quantization:
             scale, zero_point = self.quantization
             parts.append(f"as {self.codes.name} with scale {scale:.9g} and zero point {zero_point}")
@@ -183,6 +185,16 @@ def nearest_codes(real: np.ndarray, scale: npt.ArrayLike, zero_point: npt.ArrayL
 
 def show(shape: Shape) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def compatible(first: Shape, second: Shape) -> bool:
+    """Whether both may describe one tensor."""
+    return len(first) == len(second) and all(a == b or None in (a, b) for a, b in zip(first, second, strict=True))
+
+
+def merge(first: Shape, second: Shape) -> Shape:
+    """All that two compatible shapes say."""
+    return tuple(b if a is None else a for a, b in zip(first, second, strict=True))
 
 
 def inverse(perm: Sequence[int]) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from bridge import limits
 from bridge.errors import Blocker
+from bridge.hub.model import compatible, merge
 from bridge.hub.names import Names
 from bridge.hub.refusals import refuse
 from bridge.mlir import elements, tosa_eras
@@ -18,7 +19,6 @@ from bridge.mlir.spelling import DTYPES
 from bridge.mlir.syntax import Elements, Named, Operation, Region, TensorType, Type, Value
 from bridge.tosa.graph import Block, DType, Graph, Operator, Tensor
 from bridge.tosa.operators import OPERATORS
-from bridge.tosa.shapes import compatible, merge
 from bridge.tosa.upgrade import upgrade
 from bridge.tosa.upgrade.rewriter import Rewriter
 from bridge.tosa.validation import validate

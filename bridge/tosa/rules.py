@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from bridge.hub.model import show
+from bridge.hub.model import compatible, show
 from bridge.tosa.graph import DType, Operator, Tensor
-from bridge.tosa.shapes import compatible
 from bridge.tosa.signatures import broken, named_inputs, require
 
 

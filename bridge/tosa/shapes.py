@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from bridge.errors import UnsupportedError
-from bridge.hub.model import Shape, show
+from bridge.hub.model import Shape, compatible, merge, show
 from bridge.tosa.graph import Operator, Tensor
 from bridge.tosa.signatures import broken, check_arguments, require
 
@@ -22,15 +22,6 @@ def infer_shapes(op: Operator) -> list[Shape]:
     """
     check_arguments(op)
     return _RULES.get(op.kind, _elementwise)(op)
-
-
-def compatible(first: Shape, second: Shape) -> bool:
-    return len(first) == len(second) and all(a == b or None in (a, b) for a, b in zip(first, second, strict=True))
-
-
-def merge(first: Shape, second: Shape) -> Shape:
-    """All that two compatible shapes say."""
-    return tuple(b if a is None else a for a, b in zip(first, second, strict=True))
 
 
 def is_static(shape: Shape) -> bool:

@@ -2,11 +2,11 @@
 
 from bridge import limits
 from bridge.errors import InvalidModelError, UnsupportedError
-from bridge.hub.model import show
+from bridge.hub.model import compatible, show
 from bridge.tosa.graph import Block, DType, Graph, Operator, Tensor
 from bridge.tosa.operators import OPERATORS
 from bridge.tosa.rules import check_rules, match_lists
-from bridge.tosa.shapes import compatible, infer_shapes, is_static
+from bridge.tosa.shapes import infer_shapes, is_static
 from bridge.tosa.signatures import (
     broken,
     check_arguments,

@@ -86,3 +86,21 @@ def test_the_source_runs_without_the_part_that_was_cut_off(tmp_path, build):
     source, heads = build(tmp_path)
     conversion = check(source, "onnx", outputs=heads, layers=True)
     assert [output.name for output in conversion.report.legs[0].outputs] == heads
+
+
+def test_a_tosa_model_ends_at_results_that_change_nothing(tmp_path):
+    s = graphs.Sketch()
+    first = s.op("IDENTITY", s.input("fp32", 2, 3))
+    second = s.op("RESHAPE", s.op("TANH", first), graphs.shape(2, 3))
+    names = [first.name, second.name]
+    conversion = check(saved(s.graph(s.op("EXP", second)), tmp_path), "onnx", outputs=names)
+    assert [port.name for port in conversion.outputs] == names
+
+
+def test_an_unsigned_result_can_end_a_tosa_model(tmp_path):
+    s = graphs.Sketch()
+    operands = [
+        graphs.const([value], dtype) for value, dtype in ((2**30, "int32"), (30, "int8"), (-128, "int8"), (0, "int8"))
+    ]
+    codes = s.op("RESCALE", s.input("int8", 64), *operands, **graphs.RESCALING | {"output_unsigned": True})
+    check(saved(s.graph(s.op("CAST", codes, to="fp32")), tmp_path), "ncnn", outputs=[codes.name])

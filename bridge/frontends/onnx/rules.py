@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.hub.inference import Result
-from bridge.hub.model import Shape, show
+from bridge.hub.model import Shape, compatible, show
 from bridge.hub.values import shape_of
 
 # These count their axis in the result, or may name the place after the last one.
@@ -49,26 +49,25 @@ def check_shapes(
         raise InvalidModelError(f"its attributes and its operands, {', '.join(map(show, shapes))}, do not fit")
 
 
-def agree(first: Shape, second: Shape) -> bool:
-    """Whether both may describe one tensor."""
-    return len(first) == len(second) and all(m == n or None in (m, n) for m, n in zip(first, second, strict=True))
-
-
 def _conv_fits(given: Mapping[str, Any], result: Shape, x: Shape, weight: Shape, bias: Shape = (None,)) -> bool:
     if len(weight) != len(x) or min(given.get("pads", [0])) < 0:
         return False
     groups = given.get("group", 1)
     filters, depth, *kernel = weight
-    channels_fit = agree(x[1:2], (depth and depth * groups,)) and (filters or 0) % groups == 0
-    return channels_fit and agree(tuple(kernel), tuple(given.get("kernel_shape", kernel))) and agree(bias, result[1:2])
+    channels_fit = compatible(x[1:2], (depth and depth * groups,)) and (filters or 0) % groups == 0
+    return (
+        channels_fit
+        and compatible(tuple(kernel), tuple(given.get("kernel_shape", kernel)))
+        and compatible(bias, result[1:2])
+    )
 
 
 def _transposed_fits(given: Mapping[str, Any], result: Shape, x: Shape, weight: Shape, bias: Shape = (None,)) -> bool:
-    return agree(x[1:2], weight[:1]) and agree(bias, result[1:2])
+    return compatible(x[1:2], weight[:1]) and compatible(bias, result[1:2])
 
 
 def _per_channel(given: Mapping[str, Any], result: Shape, x: Shape, *vectors: Shape) -> bool:
-    return all(agree(vector, x[1:2] or (1,)) for vector in vectors)
+    return all(compatible(vector, x[1:2] or (1,)) for vector in vectors)
 
 
 # Each takes the attributes, and the shapes of the result and of the operands.

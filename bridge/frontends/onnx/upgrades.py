@@ -10,9 +10,8 @@ import onnx_ir as ir
 
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.frontends.onnx.lowering import OPERATORS, Lowering
-from bridge.frontends.onnx.rules import agree
 from bridge.hub import kinds
-from bridge.hub.model import show
+from bridge.hub.model import compatible, show
 from bridge.hub.values import (
     constant,
     data_of,
@@ -115,7 +114,7 @@ def _group_norm(b: Lowering, x: ir.Value, *affine: ir.Value, num_groups: int, **
         raise InvalidModelError(f"the channels of its input {show(shape_of(x))} do not make {num_groups} groups")
     channels = shape_of(x)[1]
     count = num_groups if b.version < 21 else channels
-    if not all(agree(shape_of(each), (count,)) for each in affine):
+    if not all(compatible(shape_of(each), (count,)) for each in affine):
         raise InvalidModelError(f"its scale and its bias should have the shape {show((count,))}")
     if b.version < 21:
         repeats = (channels or static_shape(x)[1]) // num_groups

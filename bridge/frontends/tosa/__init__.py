@@ -22,7 +22,7 @@ def from_graph(graph: Graph, options: Options) -> Hub:
     shapes, notes = input_shapes([(each.name, each.shape) for each in graph.main.inputs], options)
     if options.static or shapes != [each.shape for each in graph.main.inputs]:
         fix_shapes(graph, shapes)
-    hub = lower(graph)
+    hub = lower(graph, options)
     hub.notes += graph.warnings + notes
     return hub
 

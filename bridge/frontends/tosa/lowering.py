@@ -1,23 +1,24 @@
 """Walks a TOSA graph and hands each operator to its lowering."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import cast
 
 import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
+from bridge.frontends.aliases import markable, wanted_names
 from bridge.hub.builder import Builder, new_graph
 from bridge.hub.editing import prune
 from bridge.hub.inference import Result
-from bridge.hub.model import Hub, Origin, Port, State
+from bridge.hub.model import Hub, Origin, Port, State, merge
 from bridge.hub.refusals import placeholder
 from bridge.hub.registry import Registry
 from bridge.hub.values import constant, dtype_of, inputs_of, mark_of, new_value, producer, retype, set_mark, shape_of
 from bridge.limits import grow
+from bridge.options import Options
 from bridge.tosa.graph import Block, DType, Graph, Operator, Tensor
-from bridge.tosa.shapes import merge
 
 OPERATORS = Registry("bridge has no lowering for it")
 
@@ -46,8 +47,13 @@ class Lowering(Builder):
     def scope(self, inputs: Sequence[ir.Value], name: str) -> "Lowering":
         return Lowering(new_graph(inputs, name), self.origin, dict(self.variables))
 
-    def inline(self, block: Block, arguments: Sequence[ir.Value], *, marked: bool = False) -> list[ir.Value]:
-        """Lowers the operators of `block` into this graph. With `marked`, verification compares their results."""
+    def inline(
+        self, block: Block, arguments: Sequence[ir.Value], *, marked: bool = False, wanted: Collection[str] = ()
+    ) -> list[ir.Value]:
+        """Lowers the operators of `block` into this graph.
+
+        With `marked`, verification compares their results. Those that are `wanted` by --outputs get a value each.
+        """
         values = dict(zip(block.inputs, arguments, strict=True))
 
         def value_of(tensor: Tensor) -> ir.Value:
@@ -59,6 +65,8 @@ class Lowering(Builder):
             for tensor, value in zip(operator.outputs, results, strict=True):
                 assert dtype_of(value) == tensor.dtype.numpy, f"{operator} gave {dtype_of(value)}"
                 retype(value, dtype_of(value), merge(shape_of(value), tensor.shape))
+                if tensor.name in wanted:
+                    value = markable(step, value, tensor.name)
                 values[tensor] = value
                 if marked:
                     _mark(value, tensor, step.origin)
@@ -74,14 +82,14 @@ class Lowering(Builder):
         return [results] if isinstance(results, ir.Value) else results
 
 
-def lower(graph: Graph) -> Hub:
+def lower(graph: Graph, options: Options) -> Hub:
     inputs = [_port(tensor) for tensor in graph.main.inputs]
     states = [State(name, _initial(tensor)) for name, tensor in graph.variables.items()]
     arguments = [new_value(port.dtype, port.shape) for port in inputs]
     variables = {state.name: new_value(state.initial.dtype, state.initial.shape) for state in states}
     b = Lowering(new_graph([*arguments, *variables.values()]), Origin("block", graph.main.name), variables)
     signless = [b.cast(value, tensor.dtype.numpy) for value, tensor in zip(arguments, graph.main.inputs, strict=True)]
-    results = b.inline(graph.main, signless, marked=True)
+    results = b.inline(graph.main, signless, marked=True, wanted=wanted_names(options))
     outputs = [_port(tensor) for tensor in graph.main.outputs]
     typed = [b.cast(value, port.dtype) for value, port in zip(results, outputs, strict=True)]
     prune(b.finish([*typed, *b.variables.values()]))

@@ -13,10 +13,9 @@ from bridge.frontends.tensorflow import indexing, slicing
 from bridge.frontends.tensorflow.checks import require, require_rank
 from bridge.frontends.tensorflow.shaping import broadcast_to
 from bridge.frontends.tensorflow.sizes import known_sizes
-from bridge.hub.model import Shape
+from bridge.hub.model import Shape, compatible, merge
 from bridge.hub.values import constant, data_of, dtype_of, rank_of, shape_of
 from bridge.mlir.syntax import Named, TensorType
-from bridge.tosa.shapes import compatible, merge
 
 _LONGEST = 4096  # of a list whose items are kept apart
 

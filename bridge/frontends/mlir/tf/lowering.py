@@ -16,7 +16,7 @@ from bridge.frontends.tensorflow.checks import require
 from bridge.frontends.tensorflow.sizes import SizeBuilder
 from bridge.hub.builder import new_graph
 from bridge.hub.inference import Result
-from bridge.hub.model import Origin, Port, Shape, show
+from bridge.hub.model import Origin, Port, Shape, compatible, merge, show
 from bridge.hub.names import Names
 from bridge.hub.refusals import placeholder
 from bridge.hub.values import dtype_of, mark_of, retype, set_mark, shape_of
@@ -24,7 +24,6 @@ from bridge.mlir import elements
 from bridge.mlir.executor_forms import CONTROL
 from bridge.mlir.program import FREE_OPERATIONS, Program
 from bridge.mlir.syntax import Operation, Region, TensorType, Type, Value
-from bridge.tosa.shapes import compatible, merge
 
 # None stands for the result of a refused operator, where the file does not state a shape to go on with.
 Scope = ChainMap[Value, Item | None]
