@@ -1,6 +1,7 @@
 """ONNX files, and the hub itself, in onnxruntime."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +9,13 @@ import onnx
 
 from bridge.backends import onnx as backend
 from bridge.checking.runner import Run, Runner, Sample, Tensors, carried, first_probes, ports_of, versioned
-from bridge.checking.runtimes.pruning import Step, needed
+from bridge.checking.runtimes import onnx_edits
 from bridge.checking.worker import RunFailure, Worker
 from bridge.files import ModelFile
 from bridge.hub.editing import marked_values, walk
 from bridge.hub.model import Hub, Port, Probe, Written
-from bridge.hub.values import dtype_of
+from bridge.hub.values import dtype_of, origin_of
 from bridge.options import Options
-
-_RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
 class OnnxRunner(Runner):
@@ -29,10 +28,17 @@ class OnnxRunner(Runner):
         self._input_types = [dtype_of(value) for value in hub.graph.inputs]
         self._probes = first_probes(probes)
         self.layers = ports_of(self._probes)
-        self._path, self._worker, self._optimize, self._is_cut = path, worker, optimize, is_cut
-        self._is_random = any(node.op_type in _RANDOM and "seed" not in node.attributes for node in walk(hub.graph))
-        if self._is_random:
+        self._path, self._worker, self._optimize = path, worker, optimize
+        self._edits: list[Callable[[onnx.GraphProto], None]] = []
+        if is_cut:
+            self._edits.append(functools.partial(onnx_edits.end_at, names=[port.name for port in hub.outputs]))
+        if any(node.op_type in onnx_edits.RANDOM and "seed" not in node.attributes for node in walk(hub.graph)):
+            self._edits.append(onnx_edits.fix_seeds)
             self.caveat = "the random operators ran with fixed seeds, which the model itself does not have"
+        # Only for the source's own products: those that bridge makes must be right on any CPU.
+        if any(origin_of(node).kind in onnx_edits.INTEGER_PRODUCTS for node in hub.graph):
+            types = {probe.name: probe.dtype for probe in probes}
+            self._edits.append(functools.partial(onnx_edits.match_signs, types=types))
 
     def run(self, samples: Sequence[Sample], watch: Sequence[str] = ()) -> list[Run]:
         return self._run(samples, watch, [{}] * len(samples))
@@ -42,16 +48,14 @@ class OnnxRunner(Runner):
 
     def _run(self, samples: Sequence[Sample], watch: Sequence[str], given: Sequence[Tensors]) -> list[Run]:
         model = onnx.load(self._path, "protobuf", load_external_data=False)
-        if self._is_cut:
-            _end_at(model.graph, [port.name for port in self.outputs])
-        if self._is_random:
-            _fix_seeds(model.graph)
+        for edit in self._edits:
+            edit(model.graph)
         stored = {tensor.name for tensor in model.graph.initializer}
         names = [value.name for value in model.graph.input if value.name not in stored]
         outputs = [value.name for value in model.graph.output]
         wanted = list(dict.fromkeys([*outputs, *(self._probes[name].name for name in watch)]))
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted[len(set(outputs)) :])
-        stand_ins = _add_stand_ins(model.graph, [self._probes[name] for name in given[0]])
+        stand_ins = onnx_edits.add_stand_ins(model.graph, [self._probes[name] for name in given[0]])
         feeds = [
             dict(zip(names, map(Port.encode, self.inputs, sample, self._input_types), strict=True))
             | {stand_ins[self._probes[name].name]: carried(self._probes[name], x) for name, x in tensors.items()}
@@ -59,7 +63,7 @@ class OnnxRunner(Runner):
         ]
         # Fused 8-bit kernels round in their own way; the check is of what the file says.
         optimize = self._optimize and not any(node.op_type == "DequantizeLinear" for node in model.graph.node)
-        source = model.SerializeToString() if watch or self._is_cut or self._is_random else str(self._path)
+        source = model.SerializeToString() if watch or self._edits else str(self._path)
         del model
         if self._optimize and not (optimize or watch):  # it must still load as its users load it
             self._worker.call("onnx", 1, source, str(self._path.parent), True, [], wanted)
@@ -88,40 +92,3 @@ def for_written(written: Written, hub: Hub, worker: Worker) -> Runner:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise RunFailure(f"ONNX's checker rejects it: {error}") from error
     return OnnxRunner(written.files[0], hub, written.probes, worker, optimize=True)
-
-
-def _end_at(graph: onnx.GraphProto, names: Sequence[str]) -> None:
-    steps = [
-        Step([name for each in _nodes([node]) for name in each.input], set(node.output) - {""}) for node in graph.node
-    ]
-    for index in sorted(set(range(len(steps))) - set(needed(steps, names)), reverse=True):
-        del graph.node[index]
-    del graph.output[:]
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-
-
-def _fix_seeds(graph: onnx.GraphProto) -> None:
-    """By their order, so that two forms of a model draw the same numbers."""
-    for index, node in enumerate(node for node in _nodes(graph.node) if node.op_type in _RANDOM):
-        if all(attribute.name != "seed" for attribute in node.attribute):
-            node.attribute.append(onnx.helper.make_attribute("seed", float(index + 1)))
-
-
-def _add_stand_ins(graph: onnx.GraphProto, probes: Sequence[Probe]) -> dict[str, str]:
-    """Makes the readers of each probe read a new input instead, and returns the names of those."""
-    stand_ins = {probe.name: f"{probe.name}\x01given" for probe in probes}
-    for node in _nodes(graph.node):
-        node.input[:] = [stand_ins.get(name, name) for name in node.input]
-    for probe in probes:
-        code = onnx.helper.np_dtype_to_tensor_dtype(probe.dtype)
-        graph.input.append(onnx.helper.make_tensor_value_info(stand_ins[probe.name], code, probe.shape))
-    return stand_ins
-
-
-def _nodes(outer: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """With those in their branches and bodies."""
-    for node in outer:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _nodes(attribute.g.node)
