@@ -11,6 +11,7 @@ from bridge.hub.composites.scaling import round_cast
 from bridge.hub.multiplying import INT32
 from bridge.hub.values import (
     constant,
+    data_of,
     dtype_of,
     is_float,
     limits_of,
@@ -68,6 +69,8 @@ def _quantize(
         return b.op("Cast", b.op("Add", steps, zero), to=to, saturate=saturate)
     if to.kind == "i" and scalar_of(zero) == 0:
         return round_cast(b, steps, to)
+    if data_of(zero) is None:  # only a clamp with constant limits proves the range of the result
+        return round_cast(b, b.op("Add", b.op("Round", steps), zero), to)
     low, high = (b.op("Sub", limit, zero) for limit in limits_of(to))
     steps = b.op("Min", b.op("Max", steps, low), high) if rank_of(zero) else b.op("Clip", steps, low, high)
     return b.cast(b.op("Add", round_cast(b, steps, INT32), b.cast(zero, INT32)), to)

@@ -125,3 +125,14 @@ def test_what_cannot_be_decomposed_is_listed_with_its_reason(tmp_path):
     for kind, words in (wanted | {"Resize": "rounds integers", "Pow": "constant exponent"}).items():
         assert words in reasons[kind]
     assert not (tmp_path / "out.tosa").exists()
+
+
+@pytest.mark.parametrize("to", ["ncnn", "tosa"])
+def test_a_dynamically_quantized_layer(tmp_path, to):
+    """As onnxruntime's quantize_dynamic writes it."""
+    n = Network()
+    codes, scale, zero = n.many("DynamicQuantizeLinear", 3, n.input(5, 64))
+    total = n.op("MatMulInteger", codes, n.codes(64, 3), zero, np.int8(0))
+    n.op("Mul", n.op("Cast", total, to=TensorProto.FLOAT), n.op("Mul", scale, 0.01))
+    report = check(n.save(tmp_path), to).report
+    assert all(output.passed for output in report.legs[1].outputs), report
