@@ -194,3 +194,14 @@ def test_dynamic_shapes(tmp_path):
     source = g.save(tmp_path)
     assert check(source, "onnx").outputs[0].shape == (None, None, None, 2)
     assert check(source, "onnx", input_shapes=[(1, 7, 8, 3)]).outputs[0].shape == (1, 4, 4, 2)
+
+
+def test_the_int16_softmax_in_float_keeps_the_floor_of_its_table(tmp_path):
+    """Each hopeless class takes two steps from the winner."""
+    g = Graph()
+    x = g.input([1, 200], "int16", (np.float32(2**-11), 0))
+    g.op("SOFTMAX", [x], options("Softmax", beta=1.0), q=(np.float32(2**-15), 0), shape=[1, 200])
+    winners = (np.eye(200)[:2] * 40000 - 20000).astype(np.int16)
+    conversion = check(g.save(tmp_path), "ncnn", inputs=winners)
+    assert conversion.report.legs[1].outputs[0].worst <= 1
+    assert conversion.notes[0] == "not bit for bit, and may be up to 304 steps off: quantized SOFTMAX"

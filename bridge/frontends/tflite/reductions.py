@@ -14,6 +14,7 @@ from bridge.hub.values import data_of, dtype_of, is_float, rank_of, shape_of
 _EXTREMES = {"REDUCE_ALL": "ReduceMin", "REDUCE_ANY": "ReduceMax", "REDUCE_MAX": "ReduceMax", "REDUCE_MIN": "ReduceMin"}
 _TOTALS = {"MEAN": "ReduceMean", "SUM": "ReduceSum", "REDUCE_PROD": "ReduceProd"}
 _SMALLEST_NORM = 1e-6
+_LEAST_EXPONENT = math.log(2 / 2**15)  # the int16 softmax's table has no entry below 2
 
 
 def _axes(x: ir.Value, indices: ir.Value) -> list[int]:
@@ -72,9 +73,11 @@ def _running_sum(b: Lowering, x: ir.Value, axis: ir.Value, *, exclusive: bool, r
 def _softmax(b: Lowering, x: ir.Value, *, beta: float) -> ir.Value:
     require(0 <= beta < math.inf, "its beta should not be negative")
     axis, is_coarse = _last_axis(x), dtype_of(x) == np.int16  # that kernel interpolates in two tables
-    x = real(b, x)
-    y = b.op("Softmax", x if beta == 1 else b.op("Mul", x, beta), axis=axis)
-    # Each of those is good to two steps, and the first ends at exp(-10), which adds 1.5 steps for each element.
+    x = real(b, x) if beta == 1 else b.op("Mul", real(b, x), beta)
+    if is_coarse:
+        x = b.op("Max", b.op("Sub", x, b.op("ReduceMax", x, [axis])), _LEAST_EXPONENT)
+    y = b.op("Softmax", x, axis=axis)
+    # Each table is good to two steps, and each small term of the sum to 1.5.
     steps = 4 + math.ceil(1.5 * (shape_of(x)[axis] or 1)) if is_coarse else 1
     return stored(b, y, "Softmax", steps=steps, beta=beta, integer_only=is_coarse or b.result_type == np.int16)
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection
 
 import onnx_ir as ir
 
-from bridge.hub.editing import prune, replace, walk
+from bridge.hub.editing import marked_values, prune, replace, walk
 from bridge.hub.model import Hub, Origin
 from bridge.hub.quantized import affine_of, declare_outputs
-from bridge.hub.values import constant, data_of, inputs_of, mark_of, origin_of, set_mark
+from bridge.hub.values import constant, data_of, inputs_of, origin_of, set_mark
 from bridge.passes.integer import arithmetic, dynamic, linear, norms, softmax, tables, windows
 from bridge.passes.integer.layers import KERNELS, Layer, find_layer
 from bridge.passes.integer.signs import make_signed
@@ -94,8 +94,8 @@ def _convert(hub: Hub, wanted: Callable[[Layer], bool], *, signed: bool, wide: b
 
 def _declare(hub: Hub, field: str, limits: dict[Origin, float]) -> None:
     """Sets how far the results of these source operators may be off."""
-    for value in (value for node in hub.graph for value in node.outputs):
-        if (mark := mark_of(value)) is not None and mark.origin in limits:
+    for value, mark in marked_values(hub.graph):
+        if mark.origin in limits:
             set_mark(value, dataclasses.replace(mark, **{field: limits[mark.origin]}))  # type: ignore[arg-type]
     declare_outputs(hub)
 
@@ -124,11 +124,13 @@ def _dequantize_constants(hub: Hub) -> None:
 
 
 def _report(hub: Hub, operators: dict[Origin, str]) -> None:
-    marks = (mark_of(value) for node in hub.graph for value in node.outputs)
-    inexact = {operators.get(mark.origin, mark.origin.kind) for mark in marks if mark and mark.steps and mark.origin}
+    marks = [mark for _, mark in marked_values(hub.graph) if mark.steps]
+    inexact = {operators.get(mark.origin, mark.origin.kind) for mark in marks if mark.origin}
     inexact |= {origin_of(node).kind for node in walk(hub.graph) if _is_left_qdq(node)}
     if inexact:
-        hub.note(f"not bit for bit, and may be a step or so off: quantized {', '.join(sorted(inexact))}")
+        worst = max((mark.steps for mark in marks), default=1)
+        amount = "a step or so" if worst <= 2 else f"up to {worst:g} steps"
+        hub.note(f"not bit for bit, and may be {amount} off: quantized {', '.join(sorted(inexact))}")
 
 
 def _is_left_qdq(node: ir.Node) -> bool:
