@@ -13,6 +13,30 @@ from bridge.hub.values import shape_of
 
 # These count their axis in the result, or may name the place after the last one.
 _ONE_MORE_AXIS = frozenset({"Flatten", "OneHot"})
+_DIRECTIONS = ("forward", "reverse", "bidirectional")
+_SCATTERING = ("none", "add", "mul", "max", "min")
+_COORDINATES = """align_corners asymmetric half_pixel half_pixel_symmetric pytorch_half_pixel tf_crop_and_resize
+    tf_half_pixel_for_nn""".split()  # noqa: SIM905
+# The words that an attribute may hold, in any opset. ONNX's schemas give them only in prose.
+_WORDS: dict[tuple[str, str], Sequence[str]] = {
+    ("BitShift", "direction"): ("LEFT", "RIGHT"),
+    ("DepthToSpace", "mode"): ("DCR", "CRD"),
+    ("Gelu", "approximate"): ("none", "tanh"),
+    ("GridSample", "mode"): ("nearest", "linear", "cubic", "bilinear", "bicubic"),
+    ("GridSample", "padding_mode"): ("zeros", "border", "reflection"),
+    ("GRU", "direction"): _DIRECTIONS,
+    ("LSTM", "direction"): _DIRECTIONS,
+    ("Pad", "mode"): ("constant", "reflect", "edge", "wrap"),
+    ("Resize", "coordinate_transformation_mode"): _COORDINATES,
+    ("Resize", "keep_aspect_ratio_policy"): ("stretch", "not_larger", "not_smaller"),
+    ("Resize", "mode"): ("nearest", "linear", "cubic"),
+    ("Resize", "nearest_mode"): ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+    ("RNN", "direction"): _DIRECTIONS,
+    ("RoiAlign", "coordinate_transformation_mode"): ("half_pixel", "output_half_pixel"),
+    ("RoiAlign", "mode"): ("avg", "max"),
+    ("ScatterElements", "reduction"): _SCATTERING,
+    ("ScatterND", "reduction"): _SCATTERING,
+}
 
 
 def check_form(node: ir.Node, operands: Sequence[object], attributes: Mapping[str, Any], version: int) -> None:
@@ -32,6 +56,8 @@ def check_form(node: ir.Node, operands: Sequence[object], attributes: Mapping[st
             raise InvalidModelError(f"its attribute {name} is missing")
         if name in attributes and int(node.attributes[name].type) != int(known.type):
             raise InvalidModelError(f"its attribute {name} must be of the type {known.type.name}")
+        if name in attributes and (words := _WORDS.get((node.op_type, name))) and attributes[name] not in words:
+            raise InvalidModelError(f"its attribute {name} is {attributes[name]!r}, and not one of {', '.join(words)}")
     if unknown := sorted(node.attributes.keys() - schema.attributes.keys()):
         raise InvalidModelError(f"opset {version} gives it no attribute {unknown[0]}")
 

@@ -284,3 +284,18 @@ def test_external_data_is_never_replaced(tmp_path):
     onnx.save(n.model(), tmp_path / "model.onnx", save_as_external_data=True, location="model.bin")
     with pytest.raises(bridge.UsageError, match="would replace a file of the source"):
         bridge.convert(tmp_path / "model.onnx", tmp_path / "model.param")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'DepthToSpace <blocksize = 2, mode = "crd"> (x)',
+        'Gelu <approximate = "fast"> (x)',
+        'GridSample <padding_mode = "edge"> (x, x)',
+        'Resize <nearest_mode = "round"> (x, "", scales)',
+    ],
+)
+def test_an_unknown_word_in_an_attribute_is_not_guessed(tmp_path, call):
+    text = f"g (float[1,4,2,2] x, float[4] scales) => (float[?,?,?,?] y) {{ y = {call} }}"
+    with pytest.raises(bridge.InvalidModelError, match="and not one of"):
+        bridge.to_onnx(from_text(tmp_path, text), verify=False)
