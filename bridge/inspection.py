@@ -19,7 +19,7 @@ from bridge.hub.values import FLOAT32, data_of, dtype_of, inputs_of, origin_of, 
 from bridge.options import InputShapes, Options, PathLike
 from bridge.pipeline import convert
 from bridge.progress import announce
-from bridge.tables import as_columns
+from bridge.text import as_columns
 
 _SMALLEST_WEIGHTS = 9  # elements; fewer are mostly shapes, axes and zero points
 

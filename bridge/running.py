@@ -19,7 +19,7 @@ from bridge.hub.model import Port, show
 from bridge.hub.values import is_float
 from bridge.options import CheckOptions, InputShapes, Options, PathLike
 from bridge.progress import announce
-from bridge.tables import as_columns
+from bridge.text import as_columns
 
 _VALUES_SHOWN = 12
 _VALUES_IN_JSON = 10_000

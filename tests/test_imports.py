@@ -21,7 +21,7 @@ LAYERS = [
     {"mlir", "tflite"},
     {"tosa"},
     {"hub", "flatbuffer"},
-    {"files", "limits", "progress", "tables"},
+    {"files", "limits", "progress", "text"},
     {"options"},
     {"errors"},
 ]

@@ -17,6 +17,7 @@ from bridge.hub.values import constant, data_of, dtype_of, origin_of, shape_of
 from bridge.options import Options
 from bridge.passes.kernels import suit_onnxruntime
 from bridge.passes.opset import replace_newer_operators, respell
+from bridge.text import counted
 
 # Protobuf stops at 2 GiB. The margin is for the nodes.
 EMBEDDED_WEIGHTS_LIMIT = 2**31 - 2**27
@@ -29,7 +30,7 @@ def write(hub: Hub, path: Path, options: Options) -> Written:
     external = f"{path.name}.data" if weights > EMBEDDED_WEIGHTS_LIMIT else None
     ir.save(model, path, format="protobuf", external_data=external)
     files = [path] if external is None else [path, path.with_name(external)]
-    return Written(files, probes, f"{len(model.graph)} nodes, opset {model.opset_imports['']}")
+    return Written(files, probes, f"{counted(len(model.graph), 'node')}, opset {model.opset_imports['']}")
 
 
 def export(hub: Hub, opset: int | None = None) -> tuple[ir.Model, list[Probe]]:

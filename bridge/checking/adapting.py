@@ -9,7 +9,7 @@ from bridge.checking.matching import Match, fit
 from bridge.checking.pairing import Pair
 from bridge.checking.runner import Run, Runner, Sample, Tensors
 from bridge.hub.model import Port
-from bridge.hub.values import is_float
+from bridge.hub.values import is_float, limits_of
 
 _REFIT = 0.03  # how far a fitted scale may move once the layer has the right inputs
 
@@ -60,7 +60,7 @@ class Adapted(Runner):
     def _encode(self, match: Match, tensor: np.ndarray, seen: Tensors) -> np.ndarray:
         like, array = seen[match.name], match.port.encode(tensor, np.dtype(np.float64))
         if not is_float(like.dtype):
-            array = np.clip(np.rint(array), np.iinfo(like.dtype).min, np.iinfo(like.dtype).max)
+            array = np.clip(np.rint(array), *limits_of(like.dtype))
         return array.astype(like.dtype).reshape(like.shape)
 
     def _decode(self, run: Run, wanted: Run, watch: Sequence[str], given: Tensors) -> Run:

@@ -11,7 +11,7 @@ from bridge.checking.given import samples_from
 from bridge.checking.runner import Sample
 from bridge.hub import kinds
 from bridge.hub.model import Hub, Port
-from bridge.hub.values import dtype_of, inputs_of, is_float, shape_of
+from bridge.hub.values import dtype_of, inputs_of, is_float, limits_of, shape_of
 from bridge.options import CheckOptions
 
 # For a dynamic dimension: the batch, and then sizes that suit strided networks.
@@ -89,11 +89,9 @@ def _draw(
 
 
 def _limits(port: Port) -> tuple[int, int]:
-    if port.dtype == np.bool_:
-        return 0, 1
     if port.bits:
         return 1 - 2 ** (port.bits - 1), 2 ** (port.bits - 1) - 1
-    return np.iinfo(port.dtype).min, np.iinfo(port.dtype).max
+    return limits_of(port.dtype)
 
 
 def _range(port: Port, style: _Style) -> tuple[float, float]:

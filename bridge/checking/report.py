@@ -12,7 +12,7 @@ from bridge.checking.runner import Sample
 from bridge.files import writing
 from bridge.hub.model import Port
 from bridge.options import PathLike
-from bridge.tables import as_columns
+from bridge.text import as_columns, counted
 
 UNMEASURED = sys.float_info.max  # the error of a tensor with a `problem`; JSON has no infinity
 
@@ -89,7 +89,7 @@ class Leg:
         if self.passed and (good := [layer for layer in self.layers if layer.passed]):
             layer = max(good, key=lambda layer: layer.severity)
             each = "equal" if layer.worst == 0 else f"within their limits (worst: {layer})"
-            return f"{len(good)} layer{'s' * (len(good) > 1)} {each}; end to end, {overall}"
+            return f"{counted(len(good), 'layer')} {each}; end to end, {overall}"
         return overall
 
     def output_rows(self) -> list[list[str]]:
@@ -151,7 +151,7 @@ class Report:
         if not self.passed:
             return "the outputs differ"
         ran = sum(leg.passed is not None for leg in self.legs)
-        on = f"on {self.samples} input{'s' * (self.samples != 1)}"
+        on = f"on {counted(self.samples, 'input')}"
         if self.complete:
             return f"verified {on}"
         return f"partly checked {on}: {ran} of {len(self.legs)} comparisons ran" if ran else "not checked"

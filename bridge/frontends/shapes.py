@@ -6,6 +6,7 @@ from bridge.errors import UsageError
 from bridge.hub.model import Shape, compatible, show
 from bridge.limits import check_size
 from bridge.options import InputShapes, Options
+from bridge.text import counted
 
 
 def input_shapes(inputs: Sequence[tuple[str, Shape | None]], options: Options) -> tuple[list[Shape], list[str]]:
@@ -40,7 +41,7 @@ def _by_position(names: list[str], given: InputShapes | None) -> list[Sequence[i
         return [given.get(name) for name in names]
     listed = list(given or ())
     if len(listed) > len(names):
-        raise UsageError(f"{len(listed)} input shapes were given, but the model has {len(names)} inputs")
+        raise UsageError(f"{len(listed)} input shapes were given, but the model has {counted(len(names), 'input')}")
     return listed + [None] * (len(names) - len(listed))
 
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from bridge.hub.attributes import make_attributes
 from bridge.hub.builder import Builder, new_graph
 from bridge.hub.model import Hub, Port
-from bridge.hub.values import attributes_of, inputs_of, mark_of, set_mark, subgraphs_of
+from bridge.hub.values import attributes_of, inputs_of, mark_of, outranks, set_mark, subgraphs_of
 
 # Looks at the last node of a pattern. Returns what replaces that node's result, or None to leave it.
 Rule = Callable[[Builder, ir.Node], ir.Value | None]
@@ -50,8 +50,7 @@ def redirect(old: ir.Value, new: ir.Value) -> None:
 def replace(node: ir.Node, results: Sequence[ir.Value]) -> None:
     """Puts equal values in the place of a node's results, and removes what only that node needed."""
     for old, new in zip(node.outputs, results, strict=True):
-        mark, kept = mark_of(old), mark_of(new)
-        if mark is not None and (kept is None or (mark.is_approximate and not kept.is_approximate)):
+        if (mark := mark_of(old)) is not None and outranks(mark, mark_of(new)):
             set_mark(new, mark)
         redirect(old, new)
     discard(node)

@@ -18,7 +18,7 @@ from bridge.hub import kinds
 from bridge.hub.builder import Builder
 from bridge.hub.fixed_point import round_away
 from bridge.hub.model import Hub, nearest_codes
-from bridge.hub.values import FLOAT32, data_of, dtype_of, input_at, inputs_of, mark_of, rank_of, shape_of
+from bridge.hub.values import FLOAT32, data_of, dtype_of, input_at, inputs_of, limits_of, mark_of, rank_of, shape_of
 
 # These give the same on codes as on the numbers that the codes stand for. Concat, Max and Min read all their operands.
 MOVES = kinds.RESHAPES | frozenset(
@@ -53,7 +53,7 @@ class Affine:
 
     @property
     def limits(self) -> tuple[int, int]:
-        return int(np.iinfo(self.dtype).min), int(np.iinfo(self.dtype).max)
+        return limits_of(self.dtype)
 
     def equals(self, other: "Affine") -> bool:
         same_numbers = np.array_equal(self.scale, other.scale) and np.array_equal(self.zero_point, other.zero_point)

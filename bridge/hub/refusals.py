@@ -12,6 +12,7 @@ from bridge.hub.builder import Builder, Operand
 from bridge.hub.inference import Result
 from bridge.hub.model import COMPOSITE_DOMAIN
 from bridge.hub.values import origin_of
+from bridge.text import counted
 
 _PLACES_SHOWN = 3
 
@@ -36,7 +37,7 @@ def refuse(blockers: Iterable[Blocker], target: str) -> None:
     for each in first.values():
         place = repr(each.name) + (f" ({each.location})" if each.location else "")
         places.setdefault((each.operator, each.reason), []).append(place)
-    lines = [f"{len(first)} operator{'s' * (len(first) > 1)} cannot be converted to {target}:"]
+    lines = [f"{counted(len(first), 'operator')} cannot be converted to {target}:"]
     for (operator, reason), names in places.items():
         more = f" and {len(names) - _PLACES_SHOWN} more" if len(names) > _PLACES_SHOWN else ""
         lines.append(f"  {operator} at {', '.join(names[:_PLACES_SHOWN])}{more}: {reason}")

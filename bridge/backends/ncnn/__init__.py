@@ -31,6 +31,7 @@ from bridge.hub.names import Names
 from bridge.hub.refusals import refuse
 from bridge.hub.values import FLOAT32, dtype_of, outranks, shape_of, static_shape
 from bridge.options import Options
+from bridge.text import counted
 
 # The modules register their layers as they are imported.
 __all__ = [
@@ -67,7 +68,7 @@ def write(hub: Hub, path: Path, options: Options) -> Written:
 
     blobs = (blob for layer in net.layers for blob in layer.outputs)
     probes = [_probe(declared(marks[blob]), blob) for blob in blobs if blob in marks]
-    return Written(files, probes, f"{len(net.layers)} layers", [*map(declared, hub.outputs)])
+    return Written(files, probes, counted(len(net.layers), "layer"), [*map(declared, hub.outputs)])
 
 
 def has_layer(node: ir.Node) -> bool:

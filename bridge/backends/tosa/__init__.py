@@ -7,6 +7,7 @@ from bridge.backends.tosa.legalizing import legalize
 from bridge.backends.tosa.lowering import LOWERINGS
 from bridge.hub.model import Hub, Probe, Written
 from bridge.options import Options
+from bridge.text import counted
 from bridge.tosa.graph import Graph
 from bridge.tosa.levels import beyond_8k
 from bridge.tosa.requirements import requirements
@@ -46,5 +47,5 @@ def describe(hub: Hub, graph: Graph, path: Path, probes: list[Probe]) -> Written
     if excess := beyond_8k(graph):
         hub.note(f"the model is beyond TOSA's level 8K, which some consumers enforce: {excess}")
     profiles, extensions = requirements(graph)
-    count = f"{len(operators)} operator{'s' * (len(operators) != 1)}"
+    count = counted(len(operators), "operator")
     return Written([path], probes, f"{count}, TOSA 1.0, needs {', '.join(profiles + extensions)}")

@@ -5,9 +5,8 @@ import onnx_ir as ir
 
 from bridge.backends.tosa.blocks import FP8
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier
-from bridge.backends.tosa.ranges import limits
 from bridge.errors import UnsupportedError
-from bridge.hub.values import dtype_of, input_at, inputs_of, is_float, producer, scalar_of, shape_of
+from bridge.hub.values import dtype_of, input_at, inputs_of, is_float, limits_of, producer, scalar_of, shape_of
 from bridge.tosa.graph import DType, Tensor
 
 
@@ -44,7 +43,7 @@ def _negated(e: Lowering, x: ir.Value) -> Tensor | None:
         return None
     total, wide = inputs_of(sub)
     bounds = scalar_of(input_at(clip, 1)), scalar_of(input_at(clip, 2))
-    if bounds != limits(e.result_type) or wide not in e.tensors or shape_of(wide) != e.result_shape:
+    if bounds != limits_of(e.result_type) or wide not in e.tensors or shape_of(wide) != e.result_shape:
         return None
     zeros, source = scalar_of(total), e.narrowed(e.take(wide), carrier(e.result_type))
     if zeros is None or source is None:
@@ -62,5 +61,5 @@ def _round_cast(e: Lowering, x: ir.Value, *, to: int) -> Tensor:
         return e.take(x)
     if e.result_type.itemsize > 2:
         raise UnsupportedError(f"TOSA cannot round floats to {e.result_type.name}; round them to int32")
-    low, high = np.array(limits(e.result_type), np.float32)
+    low, high = np.array(limits_of(e.result_type), np.float32)
     return e.cast(e.op("CLAMP", e.cast(e.take(x), DType.FP32), min_val=low, max_val=high), DType.INT32)

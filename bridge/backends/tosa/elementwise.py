@@ -8,9 +8,8 @@ import onnx_ir as ir
 from bridge.backends.tosa.blocks import NARROW
 from bridge.backends.tosa.layers import with_bias
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering
-from bridge.backends.tosa.ranges import limits
 from bridge.errors import UnsupportedError
-from bridge.hub.values import dtype_of, producer, scalar_of
+from bridge.hub.values import dtype_of, limits_of, producer, scalar_of
 from bridge.tosa.graph import DType, Tensor
 
 _ON_BITS = {
@@ -160,7 +159,7 @@ def _clip(e: Lowering, x: ir.Value, low: ir.Value | None = None, high: ir.Value 
 def _clamp(e: Lowering, x: ir.Value, low: float | None, high: float | None) -> Tensor:
     e.shifting = True
     tensor, shift = e.without_fp8(e.whole(x)), e.shift_of(dtype_of(x))
-    least, most = (-np.inf, np.inf) if tensor.dtype.is_float else limits(tensor.dtype.numpy)
+    least, most = (-np.inf, np.inf) if tensor.dtype.is_float else limits_of(tensor.dtype.numpy)
     high = most if high is None else min(high - shift, most)
     low = min(least if low is None else max(low - shift, least), high)
     if tensor.dtype.is_float or tensor.dtype in NARROW:

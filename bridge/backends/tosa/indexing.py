@@ -9,10 +9,9 @@ import onnx_ir as ir
 from bridge.backends.tosa.blocks import dims
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering
 from bridge.backends.tosa.movement import moved, strided
-from bridge.backends.tosa.ranges import limits
 from bridge.backends.tosa.reductions import reduce_axis
 from bridge.errors import UnsupportedError
-from bridge.hub.values import dtype_of
+from bridge.hub.values import dtype_of, limits_of
 from bridge.limits import grow
 from bridge.tosa.graph import DType, Tensor
 
@@ -123,7 +122,7 @@ def _scatter(e: Lowering, x: ir.Value, places: Tensor, updates: ir.Value, count:
     values, rows = e.reshape(e.number(x), [count, 1, -1]), e.reshape(e.number(updates), [1, given, -1])
     if count * math.prod(dims(rows)) > _LARGEST_MASK:
         raise UnsupportedError(f"TOSA cannot combine repeated indices, and {count} rows are too many to search")
-    lowest, highest = (-np.inf, np.inf) if rows.dtype.is_float else limits(rows.dtype.numpy)
+    lowest, highest = (-np.inf, np.inf) if rows.dtype.is_float else limits_of(rows.dtype.numpy)
     kinds = {"add": ("Sum", 0), "mul": ("Prod", 1), "max": ("Max", lowest), "min": ("Min", highest)}
     kind, neutral = kinds[reduction]
     own = e.binary("EQUAL", e.reshape(places, [1, given, 1]), e.const(np.arange(count)[:, None, None], DType.INT32))

@@ -5,12 +5,21 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from bridge.hub import kinds
-from bridge.hub.values import data_of, dtype_of, input_at, inputs_of, is_float, is_static, size_of, static_shape
+from bridge.hub.values import (
+    data_of,
+    dtype_of,
+    input_at,
+    inputs_of,
+    is_float,
+    is_static,
+    limits_of,
+    size_of,
+    static_shape,
+)
 
 Range = tuple[int, int]
 
@@ -26,10 +35,6 @@ _AT_CORNERS: dict[str, Callable[..., int]] = {
 }
 
 
-def limits(dtype: np.dtype) -> Range:
-    return (0, 1) if dtype == np.bool_ else (int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max))
-
-
 def _union(*ranges: Range) -> Range:
     return min(low for low, _ in ranges), max(high for _, high in ranges)
 
@@ -41,10 +46,10 @@ class Ranges:
     def of(self, value: ir.Value) -> Range:
         if value not in self.known and (data := data_of(value)) is not None and data.size:
             self.known[value] = int(data.min()), int(data.max())
-        return self.known.get(value) or limits(dtype_of(value))
+        return self.known.get(value) or limits_of(dtype_of(value))
 
     def fits(self, value: ir.Value, dtype: np.dtype | type) -> bool:
-        allowed = limits(np.dtype(dtype))
+        allowed = limits_of(np.dtype(dtype))
         return _union(self.of(value), allowed) == allowed
 
     def join(self, value: ir.Value, options: Sequence[ir.Value]) -> None:
@@ -57,7 +62,7 @@ class Ranges:
         dtype = dtype_of(node.outputs[0])
         if dtype.kind in "iu" and all(map(is_static, (*inputs_of(node), *node.outputs))):
             found = self._result(node)
-            if found is not None and _union(found, limits(dtype)) == limits(dtype):  # else it may wrap around
+            if found is not None and _union(found, limits_of(dtype)) == limits_of(dtype):  # else it may wrap around
                 self.known[node.outputs[0]] = found
 
     def _result(self, node: ir.Node) -> Range | None:

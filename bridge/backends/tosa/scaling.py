@@ -8,9 +8,8 @@ import onnx_ir as ir
 from bridge.backends.tosa.blocks import NARROW, dims
 from bridge.backends.tosa.layers import ACCUMULATING
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier, half_range
-from bridge.backends.tosa.ranges import limits
 from bridge.hub.model import inverse
-from bridge.hub.values import dtype_of
+from bridge.hub.values import dtype_of, limits_of
 from bridge.tosa.graph import DType, Operator, Tensor
 
 _MOVES = ("CONCAT", "RESHAPE", "SLICE", "TRANSPOSE")  # a RESCALE can go before these
@@ -54,7 +53,7 @@ def _rescale(
 
 def _add_saturating(e: Lowering, x: Tensor, amount: int, to: DType) -> Tensor:
     """It clamps first, so that the sum cannot overflow."""
-    low, high = limits(to.numpy)
+    low, high = limits_of(to.numpy)
     x = e.binary("MAXIMUM", x, max(low - amount, -(2**31)))
     return e.offset(e.binary("MINIMUM", x, min(high - amount, 2**31 - 1)), amount)
 

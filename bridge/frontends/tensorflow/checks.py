@@ -5,15 +5,12 @@ import onnx_ir as ir
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.hub.model import Shape
 from bridge.hub.values import (
-    FLOAT32,
     data_of,
     dtype_of,
     is_float,
-    new_value,
     rank_of,
     required_ints,
     shape_of,
-    static_shape,
 )
 
 _LONGEST_LIST = 4096
@@ -65,11 +62,6 @@ def integer(value: ir.Value, what: str) -> int:
 def given_axis(axis: ir.Value, x: ir.Value) -> int:
     """The axis of `x` that a constant operand names."""
     return axis_of(integer(axis, "axis"), rank_of(x))
-
-
-def static_sizes(sizes: Shape) -> tuple[int, ...]:
-    """Like `static_shape`, for a part of a shape."""
-    return static_shape(new_value(FLOAT32, sizes))
 
 
 def require_alike(*operands: ir.Value) -> None:
