@@ -88,6 +88,20 @@ def test_the_source_runs_without_the_part_that_was_cut_off(tmp_path, build):
     assert [output.name for output in conversion.report.legs[0].outputs] == heads
 
 
+@pytest.mark.parametrize(("name", "states"), [("t", 0), ("total", 1), ("s_out", 1)])
+def test_a_cut_onnx_model_keeps_the_state_that_it_reads(tmp_path, name, states):
+    text = """<ir_version: 10, opset_import: ["": 21]>
+    main (float[3] x, float[3] s) => (float[3] y, float[3] s_out) <float[3] s = {1, 2, 3}> {
+        t = Tanh(x)
+        total = Add(t, s)
+        y = Sigmoid(total)
+        s_out = Mul(y, total)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    conversion = check(tmp_path / "model.onnx", "ncnn", outputs=[name])
+    assert [output.name for output in conversion.report.legs[1].outputs] == [name, *["state s"] * states]
+
+
 def test_a_tosa_model_ends_at_results_that_change_nothing(tmp_path):
     s = graphs.Sketch()
     first = s.op("IDENTITY", s.input("fp32", 2, 3))

@@ -31,7 +31,8 @@ class OnnxRunner(Runner):
         self._path, self._worker, self._optimize = path, worker, optimize
         self._edits: list[Callable[[onnx.GraphProto], None]] = []
         if is_cut:
-            self._edits.append(functools.partial(onnx_edits.end_at, names=[port.name for port in hub.outputs]))
+            names = [port.name for port in hub.outputs] + [f"{state.name}_out" for state in hub.states]
+            self._edits.append(functools.partial(onnx_edits.end_at, names=names))
         if any(node.op_type in onnx_edits.RANDOM and "seed" not in node.attributes for node in walk(hub.graph)):
             self._edits.append(onnx_edits.fix_seeds)
             self.caveat = "the random operators ran with fixed seeds, which the model itself does not have"
