@@ -4,6 +4,8 @@ Such a target chooses by arithmetic, which lets a NaN through from the branch th
 zero gives NaN.
 """
 
+from typing import cast
+
 import numpy as np
 import onnx_ir as ir
 
@@ -34,13 +36,28 @@ def guard_unchosen(hub: Hub) -> None:
             in_branch.update(operands)
         elif kind == "Where":
             in_branch.update(operands[1:])
-        if kind in _SATURATING or (kind in _KEEPING_SIZE and is_saturated):
+        if _saturates(node, saturated):
             saturated.update(operands)
         if kind in _DOMAINS and is_in_branch:
             _guard_domain(node)
         elif kind in _DIVISORS and (is_in_branch or is_saturated):
-            # Any other reader of a huge quotient could overflow.
+            if is_in_branch and is_saturated:
+                _divide_apart(node, saturated)
             _guard_divisor(node, _NEARLY_ZERO if is_saturated else 1)
+
+
+def _saturates(node: ir.Node, saturated: set[ir.Value]) -> bool:
+    return node.op_type in _SATURATING or (node.op_type in _KEEPING_SIZE and not saturated.isdisjoint(node.outputs))
+
+
+def _divide_apart(node: ir.Node, saturated: set[ir.Value]) -> None:
+    """Readers that do not saturate could overflow on a huge quotient, so they get one with 1 in the place of 0."""
+    uses = [use for use in node.outputs[0].uses() if not _saturates(use.node, saturated)]
+    if uses:
+        (modest,) = Builder.at(node).in_type(node, node.inputs, dtype_of(node.outputs[0]))
+        _guard_divisor(cast(ir.Node, modest.producer()), 1)
+        for reader, index in uses:
+            reader.replace_input_with(index, modest)
 
 
 def _is_computed_float(x: ir.Value) -> bool:

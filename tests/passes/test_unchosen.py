@@ -28,6 +28,16 @@ def test_a_division_by_zero_still_saturates_what_follows(tmp_path, in_a_branch):
     check(n.save(tmp_path), "ncnn", inputs=np.linspace(-2, 2, 33))
 
 
+def test_a_quotient_that_saturates_does_not_overflow_in_a_branch(tmp_path):
+    n = Network()
+    x = n.input(33)
+    quotient = n.op("Div", n.op("Add", x, 0.3), x)
+    square = n.op("Mul", quotient, quotient)
+    series = n.op("Sub", n.op("Mul", square, square), n.op("Mul", square, quotient))
+    n.op("Where", n.op("Less", n.op("Abs", quotient), 1.0), series, x)
+    check(n.save(tmp_path), "ncnn", inputs=np.linspace(-2, 2, 33))
+
+
 def test_generated_inputs_reach_the_guarded_side(tmp_path):
     n = Network()
     x = n.input(33)
