@@ -86,7 +86,7 @@ def ask_onnx(
     node.attribute.extend(map(ir.serde.serialize_attribute, make_attributes(attributes)))
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         raise InvalidModelError(f"its operands do not fit: {error}") from error
     results = [_result(found.get(name), foreign) for name in node.output]
     if schema.name == "Reshape" and inputs[0] is not None:

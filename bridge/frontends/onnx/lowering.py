@@ -12,8 +12,9 @@ import onnx_ir as ir
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.frontends.aliases import markable
 from bridge.frontends.onnx.evaluation import evaluate
+from bridge.frontends.onnx.operands import check_operands, check_results
 from bridge.frontends.onnx.reading import array_of, declared
-from bridge.frontends.onnx.rules import check_form, check_shapes
+from bridge.frontends.onnx.rules import check_form
 from bridge.frontends.signatures import check_attributes, first_misfit
 from bridge.hub.attributes import plain_attributes
 from bridge.hub.builder import Builder, Operand, as_values, new_graph
@@ -209,6 +210,7 @@ class Lowering(Builder):
         schema = onnx.defs.get_schema(kind, self.context.opset)
         if schema.deprecated:
             raise UnsupportedError(f"opset {self.context.opset} has dropped {kind}; export the model again")
+        check_operands(kind, inputs, attributes)
         try:
             results = ask_onnx(schema, inputs, attributes, count)
         except UnsupportedError:  # inference cannot tell the rank, but the file may
@@ -216,7 +218,7 @@ class Lowering(Builder):
             if kind != self.source.op_type or None in stated:
                 raise
             results = [each for each in stated if each is not None]
-        check_shapes(kind, inputs, attributes, results)
+        check_results(kind, inputs, attributes, results)
         if all(0 in shape and None not in shape for _, shape in results):
             return [constant(np.zeros([size or 0 for size in shape], dtype)) for dtype, shape in results]
         arrays = [data_of(value) for value in inputs]
@@ -232,4 +234,4 @@ def _is_read(value: ir.Value) -> bool:
 
 def quantization_of(node: ir.Node | None) -> tuple[float, int] | None:
     affine = affine_of(node)
-    return None if affine is None or affine.per_channel else (float(affine.scale), affine.zero)
+    return None if affine is None or affine.per_channel or not affine.scale else (float(affine.scale), affine.zero)

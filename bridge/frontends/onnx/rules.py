@@ -1,4 +1,4 @@
-"""What makes a node invalid. ONNX's own inference checks types and little else, and runtimes check the rest late."""
+"""What makes a node's form invalid: the number of its operands, and its attributes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,12 +7,12 @@ import onnx
 import onnx_ir as ir
 
 from bridge.errors import InvalidModelError, UnsupportedError
-from bridge.hub.inference import Result
-from bridge.hub.model import Shape, compatible, show
-from bridge.hub.values import shape_of
 
-# These count their axis in the result, or may name the place after the last one.
-_ONE_MORE_AXIS = frozenset({"Flatten", "OneHot"})
+_FLAGS = frozenset(
+    """align_corners allowzero antialias ceil_mode count_include_pad exclude_outside exclusive fmod input_forget inverse
+    keepdims largest layout linear_before_reset noop_with_empty_axes onesided reverse select_last_index sorted
+    storage_order transA transB upper""".split()  # noqa: SIM905
+)
 _DIRECTIONS = ("forward", "reverse", "bidirectional")
 _SCATTERING = ("none", "add", "mul", "max", "min")
 _COORDINATES = """align_corners asymmetric half_pixel half_pixel_symmetric pytorch_half_pixel tf_crop_and_resize
@@ -58,49 +58,7 @@ def check_form(node: ir.Node, operands: Sequence[object], attributes: Mapping[st
             raise InvalidModelError(f"its attribute {name} must be of the type {known.type.name}")
         if name in attributes and (words := _WORDS.get((node.op_type, name))) and attributes[name] not in words:
             raise InvalidModelError(f"its attribute {name} is {attributes[name]!r}, and not one of {', '.join(words)}")
+        if name in _FLAGS and attributes.get(name, 0) not in (0, 1):
+            raise InvalidModelError(f"its attribute {name} is {attributes[name]}, and not 0 or 1")
     if unknown := sorted(node.attributes.keys() - schema.attributes.keys()):
         raise InvalidModelError(f"opset {version} gives it no attribute {unknown[0]}")
-
-
-def check_shapes(
-    kind: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], results: Sequence[Result]
-) -> None:
-    shapes, result = [shape_of(value) for value in inputs if value is not None], results[0][1]
-    if any((size or 0) < 0 for _, shape in results for size in shape):
-        raise InvalidModelError(f"its result would have the shape {show(result)}")
-    rank = len(shapes[0]) + (kind in _ONE_MORE_AXIS) if shapes else 0
-    if "axis" in attributes and not kind.endswith("Linear") and not -rank <= attributes["axis"] < rank:
-        raise InvalidModelError(f"its input has no axis {attributes['axis']}")
-    if kind in _FITS and not _FITS[kind](attributes, result, *shapes):
-        raise InvalidModelError(f"its attributes and its operands, {', '.join(map(show, shapes))}, do not fit")
-
-
-def _conv_fits(given: Mapping[str, Any], result: Shape, x: Shape, weight: Shape, bias: Shape = (None,)) -> bool:
-    if len(weight) != len(x) or min(given.get("pads", [0])) < 0:
-        return False
-    groups = given.get("group", 1)
-    filters, depth, *kernel = weight
-    channels_fit = compatible(x[1:2], (depth and depth * groups,)) and (filters or 0) % groups == 0
-    return (
-        channels_fit
-        and compatible(tuple(kernel), tuple(given.get("kernel_shape", kernel)))
-        and compatible(bias, result[1:2])
-    )
-
-
-def _transposed_fits(given: Mapping[str, Any], result: Shape, x: Shape, weight: Shape, bias: Shape = (None,)) -> bool:
-    return compatible(x[1:2], weight[:1]) and compatible(bias, result[1:2])
-
-
-def _per_channel(given: Mapping[str, Any], result: Shape, x: Shape, *vectors: Shape) -> bool:
-    return all(compatible(vector, x[1:2] or (1,)) for vector in vectors)
-
-
-# Each takes the attributes, and the shapes of the result and of the operands.
-_FITS: dict[str, Any] = {
-    "BatchNormalization": _per_channel,
-    "Conv": _conv_fits,
-    "ConvTranspose": _transposed_fits,
-    "InstanceNormalization": _per_channel,
-    "Transpose": lambda given, result, x: len(result) == len(x),
-}
