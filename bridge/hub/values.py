@@ -183,14 +183,14 @@ def either_order(node: ir.Node) -> Iterator[tuple[ir.Value, ir.Value]]:
 
 
 def axes_of(node: ir.Node) -> list[int] | None:
-    """The axes of a reduction, sorted and non-negative; None if they are not constant."""
+    """The axes of a reduction, sorted, non-negative and each once; None if they are not constant."""
     rank, operand = rank_of(inputs_of(node)[0]), input_at(node, 1)
     data = np.array([]) if operand is None else data_of(operand)
     if data is None:
         return None
     if data.size == 0:
         return [] if node.attributes.get_int("noop_with_empty_axes", 0) else list(range(rank))
-    return sorted(axis % rank for axis in data.ravel().tolist())
+    return sorted({axis % rank for axis in data.ravel().tolist()})
 
 
 def clip_limits(node: ir.Node) -> tuple[float, float] | None:

@@ -9,9 +9,9 @@ import onnx_ir as ir
 from bridge.errors import InvalidModelError, UnsupportedError
 
 _FLAGS = frozenset(
-    """align_corners allowzero antialias ceil_mode count_include_pad exclude_outside exclusive fmod input_forget inverse
-    keepdims largest layout linear_before_reset noop_with_empty_axes onesided reverse select_last_index sorted
-    storage_order transA transB upper""".split()  # noqa: SIM905
+    """align_corners allowzero antialias ceil_mode count_include_pad exclude_outside exclusive fmod input_forget
+    interleaved inverse is_causal keepdims largest layout linear_before_reset noop_with_empty_axes onesided reverse
+    select_last_index sorted storage_order transA transB upper""".split()  # noqa: SIM905
 )
 _DIRECTIONS = ("forward", "reverse", "bidirectional")
 _SCATTERING = ("none", "add", "mul", "max", "min")

@@ -68,3 +68,10 @@ def test_an_input_with_a_scale_of_zero_keeps_its_codes(tmp_path):
     n = Network()
     n.op("Add", n.op("DequantizeLinear", n.input(4, dtype=np.uint8), 0.0), n.input(4))
     assert check(n.save(tmp_path), "ncnn").inputs[0].scale == 1
+
+
+@pytest.mark.parametrize("to", ["ncnn", "tosa"])
+def test_an_axis_that_is_listed_twice_is_reduced_once(tmp_path, to):
+    n = Network()
+    n.op("ReduceMean", n.input(3, 2, 4), [1, -2])
+    check(n.save(tmp_path), to)
