@@ -40,7 +40,7 @@ def guard_unchosen(hub: Hub) -> None:
             saturated.update(operands)
         if kind in _DOMAINS and is_in_branch:
             _guard_domain(node)
-        elif kind in _DIVISORS and (is_in_branch or is_saturated):
+        elif kind in _DIVISORS and (is_in_branch or is_saturated) and _is_computed_float(operands[_DIVISORS[kind]]):
             if is_in_branch and is_saturated:
                 _divide_apart(node, saturated)
             _guard_divisor(node, _NEARLY_ZERO if is_saturated else 1)
@@ -71,7 +71,7 @@ def _guard_domain(node: ir.Node) -> None:
 
 def _guard_divisor(node: ir.Node, for_zero: float) -> None:
     b, index = Builder.at(node), _DIVISORS[node.op_type]
-    if _is_computed_float(x := inputs_of(node)[index]):
-        is_zero = b.cast(b.op("Less", b.op("Abs", x), _TINY), FLOAT32)
-        stand_in = is_zero if for_zero == 1 else b.op("Mul", is_zero, for_zero)
-        node.replace_input_with(index, b.op("Add", b.op("Clip", x, -_HUGE, _HUGE), stand_in))
+    x = inputs_of(node)[index]
+    is_zero = b.cast(b.op("Less", b.op("Abs", x), _TINY), FLOAT32)
+    stand_in = is_zero if for_zero == 1 else b.op("Mul", is_zero, for_zero)
+    node.replace_input_with(index, b.op("Add", b.op("Clip", x, -_HUGE, _HUGE), stand_in))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.harness import check
+from tests.harness import check, operators
 from tests.networks import Network
 
 
@@ -44,3 +44,19 @@ def test_generated_inputs_reach_the_guarded_side(tmp_path):
     n.op("Where", n.op("Greater", x, 0.0), n.op("Log", x), x)
     _, samples = check(n.save(tmp_path), "onnx").report.tried
     assert np.min(samples) < 0
+
+
+def test_a_division_by_a_constant_needs_no_guard(tmp_path):
+    n = Network()
+    x = n.input(33)
+    quotient = n.op("Div", x, 0.3)
+    n.op("Where", n.op("Greater", quotient, 0.5), n.op("Exp", quotient), x)
+    layers = check(n.save(tmp_path), "ncnn").files[0].read_text("utf-8")
+    assert layers.count("2=3.00000012e-01") == 1
+
+
+def test_the_sign_of_floats_needs_no_choice(tmp_path):
+    n = Network()
+    n.op("Sign", n.input(5))
+    conversion = check(n.save(tmp_path), "ncnn", exact=True, inputs=np.float32([-1e30, -1e-30, 0, 1e-30, 7]))
+    assert operators(conversion) == {"Threshold": 2, "BinaryOp": 2}

@@ -29,7 +29,7 @@ from bridge.hub.editing import marked_values
 from bridge.hub.model import Hub, Origin, Port, Probe, Written, show
 from bridge.hub.names import Names
 from bridge.hub.refusals import refuse
-from bridge.hub.values import FLOAT32, dtype_of, outranks, shape_of, static_shape
+from bridge.hub.values import FLOAT32, dtype_of, is_float, outranks, shape_of, static_shape
 from bridge.options import Options
 from bridge.text import counted
 
@@ -75,6 +75,8 @@ def has_layer(node: ir.Node) -> bool:
     """Whether the node can stay as it is. ncnn has some operators only in their usual form."""
     if node.op_type in ("GRU", "LSTM", "RNN"):
         return recurrent.is_native(node)
+    if node.op_type == "Sign":  # that of integers needs the steps whose ranges are known
+        return is_float(dtype_of(node.outputs[0]))
     is_dilated_pool = node.op_type.endswith("Pool") and set(node.attributes.get_ints("dilations", [1])) != {1}
     return node.op_type in LAYERS and not is_dilated_pool
 

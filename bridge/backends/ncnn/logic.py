@@ -44,6 +44,11 @@ LAYERS.update(
 )
 
 
+@LAYERS.register("Sign")
+def _sign(b: Lowering, x: ir.Value) -> ir.Value:
+    return b.op("Sub", *_floats(b, b.op("Greater", x, 0), b.op("Less", x, 0)))
+
+
 @LAYERS.register("IsInf", "IsNaN")
 def _is_special(b: Lowering, x: ir.Value, **signs: int) -> NoReturn:
     raise UnsupportedError("ncnn's kernels keep neither NaN nor infinities; use the ONNX or a TOSA target")
