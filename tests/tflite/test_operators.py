@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
+import bridge
 from tests.harness import check, operators
 from tests.tflite import families
 from tests.tflite.building import QUANTIZED, SAME, VALID, Graph, activation, options
@@ -101,6 +102,15 @@ def test_local_response_normalization(tmp_path):
     table = options("LocalResponseNormalization", radius=2, bias=1.5, alpha=0.3, beta=0.75)
     g.op("LOCAL_RESPONSE_NORMALIZATION", [g.input([1, 3, 4, 9])], table)
     assert "optimized kernels" in check(g.save(tmp_path), "onnx").notes[0]
+
+
+@pytest.mark.parametrize("to", ["ncnn", "tosa"])
+def test_a_norm_over_no_channels_is_refused(tmp_path, to):
+    g = Graph()
+    table = options("LocalResponseNormalization", radius=2, bias=1.5, alpha=0.3, beta=0.75)
+    g.op("LOCAL_RESPONSE_NORMALIZATION", [g.input([1, 3, 4, 0])], table)
+    with pytest.raises(bridge.UnsupportedError, match="empty"):
+        check(g.save(tmp_path), to)
 
 
 def test_mediapipe_transposed_convolution(tmp_path):

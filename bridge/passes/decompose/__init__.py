@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection
 
+import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub.editing import graphs, prune, replace
 from bridge.hub.model import Hub
 from bridge.hub.refusals import placeholder
-from bridge.hub.values import attributes_of, dtype_of, inputs_of, is_static, shape_of
+from bridge.hub.values import attributes_of, constant, dtype_of, inputs_of, is_static, shape_of, size_of, static_shape
 from bridge.passes.decompose import (
     activations,
     arithmetic,
@@ -60,6 +61,9 @@ def decompose(hub: Hub, kinds: Collection[str], *, keep: Callable[[ir.Node], boo
 
 
 def _apply(node: ir.Node) -> list[ir.Node]:
+    if all(is_static(y) and not size_of(y) for y in node.outputs):  # rules count on at least one element
+        replace(node, [constant(np.zeros(static_shape(y), dtype_of(y))) for y in node.outputs])
+        return []
     b = Step(node)
     try:
         results = RULES.call(node.op_type, b, node.inputs, attributes_of(node))
