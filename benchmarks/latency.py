@@ -17,7 +17,7 @@ import bridge
 from benchmarks import peers
 from benchmarks.runtimes import Run, in_ncnn, in_onnxruntime
 from bridge.backends.ncnn.manifest import Manifest
-from bridge.checking.runner import carried
+from bridge.checking.runtimes.base import encoded
 from bridge.hub.model import Port
 
 Load = Callable[[], Run]
@@ -62,7 +62,7 @@ def random_inputs(ports: Sequence[Port]) -> list[np.ndarray]:
 
 def _ours_in_ncnn(conversion: bridge.Conversion) -> Load:
     pairs = zip(Manifest.load(conversion.files[2]).inputs, random_inputs(conversion.inputs), strict=True)
-    arrays = [np.ascontiguousarray(carried(blob, tensor)) for blob, tensor in pairs]
+    arrays = [np.ascontiguousarray(encoded(blob, tensor)) for blob, tensor in pairs]
     return functools.partial(in_ncnn, conversion.files[0], [ncnn.Mat(array).clone() for array in arrays])
 
 

@@ -3,7 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from bridge.errors import BridgeError, InvalidModelError, UnsupportedError, UsageError, VerificationError
+from bridge.errors import (
+    BridgeError,
+    InvalidModelError,
+    UncheckedError,
+    UnsupportedError,
+    UsageError,
+    VerificationError,
+)
 
 if TYPE_CHECKING:
     from bridge.checking.report import Report
@@ -20,6 +27,7 @@ __all__ = [
     "InvalidModelError",
     "Report",
     "Results",
+    "UncheckedError",
     "UnsupportedError",
     "UsageError",
     "VerificationError",

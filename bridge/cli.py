@@ -15,7 +15,7 @@ import click
 
 import bridge
 from bridge import progress
-from bridge.errors import BridgeError, UnsupportedError, UsageError, VerificationError
+from bridge.errors import BridgeError, UncheckedError, UnsupportedError, UsageError, VerificationError
 from bridge.options import LAYOUTS, QUANT_MODES, RELATIVE_LAYOUTS, CheckOptions, InputShapes
 
 _DIFFERS, _INVALID, _UNSUPPORTED, _FAULT, _INTERRUPTED = 1, 2, 3, 4, 130
@@ -28,8 +28,8 @@ Command = Callable[..., Any]
 def main() -> None:
     """Convert edge-ML models, and run both ends to show that they agree.
 
-    Exit status: 0 done, 1 the outputs differ, 2 bad usage or invalid input, 3 valid but unsupported, 4 a fault in
-    bridge.
+    Exit status: 0 done, 1 the outputs differ, 2 bad usage or invalid input, 3 valid but unsupported, or could not be
+    checked, 4 a fault in bridge.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that staged files are removed
     for stream in (sys.stdout, sys.stderr):  # a tensor's name may hold what the terminal's encoding cannot
@@ -63,7 +63,7 @@ def _reporting(command: Callable[..., Outcome]) -> Command:
             if as_json:
                 click.echo(json.dumps(_error_details(error) | {"error": message, "status": status}, indent=1))
             elif isinstance(error, VerificationError) and error.report and options.get("layers"):
-                click.echo(error.report.tables(layers=True))
+                click.echo(_printable(error.report.tables(layers=True)))
             click.echo(f"error: {_printable(message)}", err=True)
             sys.exit(status)
         for note in result.notes:
@@ -81,17 +81,21 @@ def _printable(text: str) -> str:
 
 
 def _explain(error: Exception) -> tuple[int, str]:
-    if isinstance(error, BridgeError):
-        return {VerificationError: _DIFFERS, UnsupportedError: _UNSUPPORTED}.get(type(error), _INVALID), str(error)
+    for kind, status in ((VerificationError, _DIFFERS), (UnsupportedError, _UNSUPPORTED), (BridgeError, _INVALID)):
+        if isinstance(error, kind):
+            return status, str(error)
     if isinstance(error, MemoryError):
         return _UNSUPPORTED, "there is not enough memory for this model"
     return _FAULT, f"a fault in bridge: {type(error).__name__}: {error}; please report it with the output of --debug"
 
 
 def _error_details(error: Exception) -> dict[str, Any]:
+    details: dict[str, Any] = {}
     if isinstance(error, UnsupportedError):
-        return {"blockers": [each._asdict() for each in error.blockers]}
-    return {"report": error.report.to_dict()} if isinstance(error, VerificationError) and error.report else {}
+        details["blockers"] = [each._asdict() for each in error.blockers]
+    if isinstance(error, UncheckedError | VerificationError) and error.report:
+        details["report"] = error.report.to_dict()
+    return details
 
 
 def _parse_shapes(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> InputShapes | None:
@@ -132,11 +136,18 @@ _reading = _options(
 def _feeding(samples: int) -> Callable[[Command], Command]:
     return _options(
         click.option(
-            "--inputs", metavar="PATH", help="An .npy or .npz file, or a folder of them.  [default: generated]"
+            "--inputs",
+            metavar="PATH",
+            help="An .npy, .npz, .png or .jpg file, a folder of them, or ONNX's test_data_set.  [default: generated]",
         ),
         click.option("--samples", default=samples, show_default=True, help="How many inputs to generate."),
-        click.option("--seed", default=CheckOptions.seed, show_default=True, help="Of the generated inputs."),
-        click.option("--input-range", type=(float, float), metavar="LOW HIGH", help="Of the generated inputs."),
+        click.option("--seed", default=CheckOptions.seed, show_default=True, help="Random seed for generated inputs."),
+        click.option(
+            "--input-range",
+            type=(float, float),
+            metavar="LOW HIGH",
+            help="The range of generated inputs and of pixels.",
+        ),
         click.option(
             "--timeout", default=CheckOptions.timeout, show_default=True, help="Seconds for one run of a model."
         ),
@@ -145,9 +156,10 @@ def _feeding(samples: int) -> Callable[[Command], Command]:
 
 _checking = _options(
     _feeding(CheckOptions.samples),
-    click.option("--atol", type=float, help="Judge the outputs by atol + rtol * |wanted| alone; integers in steps."),
+    click.option("--atol", type=float, help="Judge the outputs by atol + rtol * |expected| alone; integers in steps."),
     click.option("--rtol", type=float, help="See --atol."),
     click.option("--layers", is_flag=True, help="Print the error of every layer."),
+    click.option("--require-complete", is_flag=True, help="Exit with 3 unless every comparison could run."),
     click.option("--report", metavar="FILE.html", help="Write a page with the errors by layer, also on failure."),
 )
 
@@ -197,12 +209,12 @@ def convert(outputs: tuple[str, ...], **options: Any) -> Outcome:
 def verify(**options: Any) -> Outcome:
     """Compare two models, each in its own runtime.
 
-    If they differ, it names the first layer that goes wrong, and saves the inputs here as MODEL_B.failing.npz.
+    If they differ, it names the layer that explains it, and saves the inputs here as MODEL_B.failing.npz.
     """
     report = bridge.verify(**options)
     details = report.tables(layers=options["layers"])
-    if report.passed:
-        return Outcome(report, details)
+    if not report.differs:
+        return Outcome(report, details, 0 if report.passed else _UNSUPPORTED)
     inputs = options["inputs"] or f"{Path(options['b']).name}.failing.npz"
     try:
         if not (options["inputs"] or report.save_inputs(inputs)):

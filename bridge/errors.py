@@ -36,6 +36,14 @@ class UnsupportedError(BridgeError):
         self.blockers = list(blockers)
 
 
+class UncheckedError(UnsupportedError):
+    """The converted model could not be checked, which says nothing about whether it is right. `report` says why."""
+
+    def __init__(self, message: str, report: "Report | None" = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
 class VerificationError(BridgeError):
     """The converted model does not compute what the source does. `report` holds the measurements."""
 

@@ -9,7 +9,7 @@ from typing import Any
 from bridge import formats
 from bridge.backends.ncnn.manifest import companions
 from bridge.checking.runtimes.ncnn_files import ParamFile, is_param
-from bridge.checking.subjects import manifest_of
+from bridge.checking.runtimes.open import manifest_of
 from bridge.errors import Blocker, UnsupportedError, UsageError
 from bridge.files import ModelFile, open_model
 from bridge.hub.editing import marked_values, walk

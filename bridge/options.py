@@ -51,7 +51,7 @@ class CheckOptions:
     """How to verify."""
 
     inputs: Any = None
-    samples: int = 2
+    samples: int = 4
     seed: int = 0
     input_range: tuple[float, float] | None = None
     atol: float | None = None

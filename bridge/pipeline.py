@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from bridge import formats, recipes
 from bridge.checking.report import Report
-from bridge.errors import UnsupportedError, UsageError, VerificationError
+from bridge.errors import UncheckedError, UnsupportedError, UsageError, VerificationError
 from bridge.files import ModelFile, open_model, publish, spare, staging
 from bridge.hub.model import Port
 from bridge.limits import limited_growth
@@ -77,6 +77,7 @@ def convert(
     rtol: float | None = None,
     timeout: float = CheckOptions.timeout,
     layers: bool = False,
+    require_complete: bool = False,
     report: PathLike | None = None,
 ) -> Conversion:
     """Converts the model in `source`, and writes it to `output` once it has passed verification.
@@ -103,6 +104,8 @@ def convert(
     checks = CheckOptions(inputs, samples, seed, input_range, atol, rtol, timeout, layers or report is not None)
     if report is not None and not verify:
         raise UsageError("--report shows what verification found; leave out --no-verify")
+    if require_complete and not verify:
+        raise UsageError("give --require-complete or --no-verify, not both")
     file = open_model(source)
     path = _output_path(file, output, target)
     announce(f"reading {file.path.name}")
@@ -122,10 +125,12 @@ def convert(
             from bridge.checking.conversion import Job, check_conversion
 
             findings = check_conversion(Job(file, origin, reference, hub, target, written, options), checks)
+            if require_complete:
+                findings.require_complete()
             if report is not None:
                 findings.save_page(report)
             if not findings.passed:
-                raise VerificationError(f"{findings}\n{_dispose(written.files, path, findings, keep_failed)}", findings)
+                raise _rejection(findings, _dispose(written.files, path, findings, keep_failed))
         files = publish(written.files, path.parent)
     notes = hub.notes + (findings.notes if findings else [])
     return Conversion(files, written.summary, hub.inputs, hub.outputs, notes, findings)
@@ -172,6 +177,13 @@ def _output_path(file: ModelFile, output: PathLike | None, target: formats.Targe
         return path.with_name(f"{file.path.stem}.converted{suffix}") if file.is_at(path) else path
     is_stem = target.takes_stem and not given.lower().endswith(target.suffixes)
     return Path(given + suffix if is_stem else given)
+
+
+def _rejection(report: Report, disposal: str) -> VerificationError | UncheckedError:
+    lines = [str(report), *(f"note: {note}" for note in report.notes), disposal]
+    if report.differs:
+        return VerificationError("\n".join(lines), report)
+    return UncheckedError("\n".join(lines) + "; --no-verify writes them unchecked", report)
 
 
 def _dispose(files: list[Path], output: Path, report: Report, keep: bool) -> str:

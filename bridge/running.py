@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bridge.checking import inputs as generation
-from bridge.checking.given import storable
-from bridge.checking.subjects import open_subject
-from bridge.checking.trials import find_inputs
-from bridge.checking.worker import RunFailure, Worker
-from bridge.errors import InvalidModelError, UsageError
+from bridge.checking.inputs.choose import NoInputs, inputs_to_run
+from bridge.checking.inputs.load import storable
+from bridge.checking.runtimes.open import load_model
+from bridge.checking.runtimes.worker import RunFailure, Uncheckable, Worker
+from bridge.errors import InvalidModelError, UnsupportedError, UsageError
 from bridge.files import open_model, spare, writing
 from bridge.formats import check_selectors
 from bridge.hub.model import Port, show
@@ -85,21 +84,23 @@ def run(
     checks = CheckOptions(inputs, samples, seed, input_range, timeout=timeout)
     file, options = open_model(model), Options(input_shapes=input_shapes, entry=entry, signature=signature)
     with Worker(timeout) as worker:
-        subject = open_subject(file, options, worker)
-        check_selectors([subject.source], options)
+        loaded = load_model(file, options, worker)
+        check_selectors([loaded.source], options)
         spare([file], [output], inputs)
-        announce(f"running {subject.title}")
+        announce(f"running {loaded.title}")
         try:
-            trial = find_inputs(generation.candidates(subject.inputs, subject.hub, checks), subject.runner)
-        except RunFailure as error:
-            raise InvalidModelError(f"{subject.title} does not run: {error}") from error
+            chosen = inputs_to_run(loaded.inputs, loaded.hub, checks, loaded.runner)
+        except (NoInputs, RunFailure) as error:
+            raise InvalidModelError(f"{loaded.title} does not run: {error}") from error
+        except Uncheckable as error:
+            raise UnsupportedError(f"{loaded.title}: {error}") from error
     found = [
-        {port.name: _typed(x, port) for port, x in zip(subject.outputs, each.outputs, strict=False)}
-        for each in trial.runs
+        {port.name: _typed(x, port) for port, x in zip(loaded.outputs, each.outputs, strict=False)}
+        for each in chosen.runs
     ]
     if output is not None:
         _save(Path(output), found)
-    return Results(subject.runner.runtime, found, subject.runner.caveats)
+    return Results(loaded.runner.runtime, found, loaded.runner.caveats + chosen.notes)
 
 
 def _typed(x: np.ndarray, port: Port) -> np.ndarray:

@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Any
 
-from bridge.checking.pair import check_pair
 from bridge.checking.report import Report
 from bridge.checking.runtimes.ncnn_files import is_param
-from bridge.checking.subjects import open_subject
-from bridge.checking.worker import Worker
+from bridge.checking.runtimes.open import load_model
+from bridge.checking.runtimes.worker import Worker
+from bridge.checking.two_models import check_models
 from bridge.files import open_model, spare
 from bridge.formats import check_selectors
 from bridge.options import RELATIVE_LAYOUTS, CheckOptions, InputShapes, Options, PathLike, require_choice
@@ -32,11 +32,12 @@ def verify(
     rtol: float | None = None,
     timeout: float = CheckOptions.timeout,
     layers: bool = False,
+    require_complete: bool = False,
     report: PathLike | None = None,
 ) -> Report:
-    """Compares two models of any formats. Models that differ are no error: `passed` of the result is then False.
+    """Compares two models of any formats. Each keyword is the flag of `bridge verify` with the same name.
 
-    Each keyword is the flag of `bridge verify` with the same name.
+    Models that differ, or could not be checked, are no error: `passed` of the result is then False.
     """
     if layout is not None:
         require_choice("layout", layout, RELATIVE_LAYOUTS)
@@ -47,11 +48,13 @@ def verify(
     options = Options(input_shapes=input_shapes, entry=entry, signature=signature)
     announce("reading the models")
     with Worker(timeout) as worker:
-        first = open_subject(files[0], options, worker)
-        second = open_subject(files[1], dataclasses.replace(options, input_shapes=None), worker, first.inputs, layout)
+        first = load_model(files[0], options, worker)
+        second = load_model(files[1], dataclasses.replace(options, input_shapes=None), worker, first.inputs, layout)
         check_selectors([first.source, second.source], options)
         spare(files, [report], inputs)
-        findings = check_pair(first, second, checks, layout)
+        findings = check_models(first, second, checks, layout, worker)
+    if require_complete:
+        findings.require_complete()
     if report is not None:
         findings.save_page(report)
     return findings

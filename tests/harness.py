@@ -12,12 +12,16 @@ from bridge.tosa import reading
 MODELS = Path(__file__).parents[1] / "models"
 
 
-def check(source, to, *, exact=False, **options):
-    """Converts the file `source` beside itself. Every runtime must have run; `exact` allows no error at all."""
+def check(source, to, *, exact=False, constant=0, **options):
+    """Converts the file `source` beside itself. Every runtime must have run; `exact` allows no error at all.
+
+    An output that never moves proves nothing, so only as many as `constant` says may be such.
+    """
     output = source.with_name(f"converted{TARGETS[to].suffixes[0]}")
     conversion = bridge.convert(source, output, **options)
     assert conversion.report.complete, conversion.report
-    assert not any("did not move" in note for note in conversion.notes), "the test proves nothing"
+    still = "".join(note for note in conversion.notes if "did not move" in note)
+    assert still.count("'") // 2 <= constant, still
     if exact:
         assert all(output.worst == 0 for leg in conversion.report.legs for output in leg.outputs), conversion.report
     return conversion

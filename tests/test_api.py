@@ -10,8 +10,8 @@ from tests.harness import MODELS
 
 DIGITS = MODELS / "digits_int8.tflite"
 READING = {"input_shapes": None, "entry": None, "signature": None}
-FEEDING = {"inputs": None, "samples": 2, "seed": 0, "input_range": None, "timeout": 300}
-CHECKING = FEEDING | {"atol": None, "rtol": None, "layers": False, "report": None}
+FEEDING = {"inputs": None, "samples": 4, "seed": 0, "input_range": None, "timeout": 300}
+CHECKING = FEEDING | {"atol": None, "rtol": None, "layers": False, "require_complete": False, "report": None}
 CONVERTING = (
     dict.fromkeys(["to", "source_format", "quant", "opset", "outputs"])
     | dict.fromkeys(["strict_nan", "fp16", "float_io", "integer_io", "keep_failed"], False)
@@ -34,7 +34,14 @@ def assert_has(thing, names):
 
 
 def test_the_names_are_all_there():
-    errors = ["BridgeError", "InvalidModelError", "UnsupportedError", "UsageError", "VerificationError"]
+    errors = [
+        "BridgeError",
+        "InvalidModelError",
+        "UncheckedError",
+        "UnsupportedError",
+        "UsageError",
+        "VerificationError",
+    ]
     names = {*FUNCTIONS, *errors, "to_onnx", "Conversion", "Inspection", "Report", "Results"}
     assert set(bridge.__all__) == names <= set(dir(bridge))
     assert all(callable(getattr(bridge, name)) for name in names)

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from bridge.cli import main
-from tests.checking.test_pairs import network
+from tests.checking.test_two_models import network
 from tests.frontends.tosa.both import saved
 from tests.harness import MODELS
 from tests.networks import Network
@@ -33,7 +33,7 @@ def test_a_good_run_writes_three_files_and_says_what_was_checked(run, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         f"digits_int8.ncnn.{s}" for s in ("bin", "json", "param")
     ]
-    for words in ("'image': int8 [1, 8, 8, 1]", "verified on 2 inputs", "reference model", "onnxruntime", "ncnn 1."):
+    for words in ("'image': int8 [1, 8, 8, 1]", "verified on 4 inputs", "reference model", "onnxruntime", "ncnn 1."):
         assert words in result.stdout
     assert "note: the integer softmax" in result.stderr
 
@@ -158,7 +158,7 @@ def test_layers_are_shown_on_success_too(run, tmp_path):
     assert result.exit_code == 0
     assert "verified on 20 inputs" in result.stdout and result.stdout.count("steps") > 8
     assert "RESCALE" in run("convert", DIGITS, "--to", "ncnn", "--report", "page.html", "--layers").stdout
-    assert "verified on 2 inputs" in (tmp_path / "page.html").read_text("utf-8")
+    assert "verified on 4 inputs" in (tmp_path / "page.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("to", ["onnx", "ncnn", "mlir", "tosa"])

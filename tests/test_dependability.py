@@ -55,7 +55,7 @@ def endless(tmp_path):
 
 def test_a_loop_that_never_ends_meets_the_time_limit(folder, endless):
     status, message = finish(start(folder, endless, "-o", "model.onnx", "--timeout", 2, "--samples", 1))
-    assert status == 1 and "--timeout" in message
+    assert status == 3 and "could not be checked" in message and "--timeout" in message
 
 
 @pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])

@@ -1,21 +1,26 @@
 """Verifies a conversion: the source in its own runtime, the hub in onnxruntime, and the files in the target's."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from bridge.checking import inputs
-from bridge.checking.comparing import Comparison
-from bridge.checking.measuring import Tolerance, precision_of
-from bridge.checking.report import Leg, Report
-from bridge.checking.runner import NotRunnable, Runner
+from bridge.checking.comparison import compare
+from bridge.checking.differences import Comparer
+from bridge.checking.inputs.choose import InputSet, NoInputs, inputs_to_compare
+from bridge.checking.lineage import state_name
+from bridge.checking.noise import NoiseModel
+from bridge.checking.report import Comparison, Report
+from bridge.checking.runtimes.base import NotRunnable, Runner, UndefinedResult
 from bridge.checking.runtimes.onnx import for_hub
-from bridge.checking.subjects import runtime_of
-from bridge.checking.trials import find_inputs
-from bridge.checking.worker import RunFailure, Worker
+from bridge.checking.runtimes.open import runtime_of
+from bridge.checking.runtimes.worker import RunFailure, Uncheckable, Worker, out_of_memory
+from bridge.checking.tolerance import Tolerance, precision_of
+from bridge.checking.verdict import Verdict
 from bridge.errors import UnsupportedError
 from bridge.files import ModelFile
 from bridge.formats import Source, Target
 from bridge.hub.editing import walk
-from bridge.hub.model import Hub, Port, Written
+from bridge.hub.model import Hub, Written
 from bridge.hub.values import dtype_of, inputs_of
 from bridge.options import CheckOptions, Options
 from bridge.progress import announce
@@ -33,66 +38,92 @@ class Job:
 
 
 def check_conversion(job: Job, options: CheckOptions) -> Report:
-    first, second = Leg(job.source.title, "the hub"), Leg("the hub", job.target.title)
+    first, second = Comparison(job.source.title, "the hub"), Comparison("the hub", job.target.title)
     report = Report([first, second], options.samples)
-    dtypes = (dtype_of(value) for node in walk(job.reference.graph) for value in (*inputs_of(node), *node.outputs))
-    tolerance = Tolerance(precision_of(set(dtypes)), options.atol, options.rtol)
     with Worker(options.timeout) as worker:
-        try:
-            hub = for_hub(job.reference, worker)
-        except UnsupportedError as error:
-            first.reason = second.reason = "; ".join(dict.fromkeys(each.reason for each in error.blockers))
-            return report
-        first.candidate = second.reference = f"hub ({hub.runtime})"
-        source = _source_runner(job, first, report, worker)
-        announce("running the source and the hub")
-        try:
-            trial = find_inputs(inputs.candidates(job.reference.inputs, job.reference, options), hub, source)
-        except RunFailure as error:
-            first.passed, first.reason = False, f"the hub does not run: {error}"
-            second.reason = "the hub does not run"
-            return report
-        if trial.witness_failure is not None:
-            first.reason = f"the source's own runtime fails: {trial.witness_failure}"
-        report.samples, report.tried = len(trial.samples), (job.reference.inputs, trial.samples)
-        report.notes += trial.notes
-        try:
-            leg = first
-            if source is not None and trial.witness_runs is not None:
-                comparison = Comparison(source, hub, trial.samples, tolerance, job.reference)
-                comparison.fill(first, trial.witness_runs, trial.runs, is_flat=False, detailed=options.layers)
-            leg = second
-            announce(f"running the result in {job.target.title}")
-            target = runtime_of(job.target.name).for_written(job.written, job.prepared, worker)
-            second.candidate = f"{job.target.title} ({target.runtime})"
-            comparison = Comparison(hub, target, trial.samples, tolerance, job.reference, _states(job))
-            got = target.run(trial.samples)
-            comparison.fill(second, trial.runs, got, is_flat=trial.is_flat, detailed=options.layers)
-        except NotRunnable as error:
-            leg.reason = str(error)
-        except RunFailure as error:
-            if trial.witness_failure is not None and str(error) == str(trial.witness_failure):
-                leg.reason = "its runtime rejects the inputs just as the source's does; give valid ones with --inputs"
-            else:
-                leg.passed, leg.reason = False, str(error)
+        with _ending(first, "the hub does not run: "):
+            _Check(job, options, report, worker).run()
+        if second.verdict is None and not second.reason:
+            second.reason = first.reason if first.verdict is None else "the comparison before it did not end"
+    report.note_left_out()
     return report
 
 
-def _states(job: Job) -> list[Port]:
-    """What rounds the weights moves a state as far as an output."""
-    relative = max((port.relative for port in job.written.outputs or ()), default=0.0)
-    return [
-        replace(state.port, name=f"state {state.name}", steps=state.steps, relative=relative)
-        for state in job.prepared.states
-    ]
-
-
-def _source_runner(job: Job, leg: Leg, report: Report, worker: Worker) -> Runner | None:
+@contextlib.contextmanager
+def _ending(comparison: Comparison, prefix: str = "") -> Iterator[None]:
+    """Records why a comparison could not go on."""
     try:
-        runner: Runner = runtime_of(job.source.name).for_source(job.file, job.reference, job.options, worker)
+        yield
     except NotRunnable as error:
-        leg.reason = str(error)
-        return None
-    leg.reference = f"{job.source.title} ({runner.runtime})"
-    report.notes += runner.caveats
-    return runner
+        comparison.end(None, error)
+    except UndefinedResult as error:
+        comparison.end(Verdict.OUTPUTS_DIFFER, f"{error}; if real ones are smaller, give --inputs or --input-range")
+    except RunFailure as error:
+        comparison.end(Verdict.OUTPUTS_DIFFER, f"{prefix}{error}")
+    except Uncheckable as error:
+        comparison.end(Verdict.UNCHECKED, error)
+    except MemoryError:
+        comparison.end(Verdict.UNCHECKED, out_of_memory())
+
+
+class _Check:
+    def __init__(self, job: Job, options: CheckOptions, report: Report, worker: Worker) -> None:
+        self._job, self._options, self._report, self._worker = job, options, report, worker
+        self._first, self._second = report.legs
+        try:
+            self._hub = hub = for_hub(job.reference, worker)
+        except UnsupportedError as error:
+            raise NotRunnable("; ".join(dict.fromkeys(each.reason for each in error.blockers))) from error
+        self._first.candidate = self._second.reference = f"hub ({hub.runtime})"
+        self._noise = NoiseModel(lambda: hub)
+        values = (value for node in walk(job.reference.graph) for value in (*inputs_of(node), *node.outputs))
+        precision = precision_of(set(map(dtype_of, values)))
+        self._tolerance = Tolerance(precision, options.atol, options.rtol, compares_nan=options.inputs is not None)
+
+    def run(self) -> None:
+        job, report = self._job, self._report
+        announce("running the source and the hub")
+        source, inputs = self._choose_inputs()
+        report.samples, report.tried = len(inputs.samples), (job.reference.inputs, inputs.samples)
+        report.notes += inputs.notes
+        if source is not None:
+            runs = self._hub.run(inputs.samples)
+            comparer = self._comparer(source, self._hub, inputs)
+            compare(self._first, comparer, runs, is_informative=inputs.is_informative, detailed=self._options.layers)
+            inputs.runs = runs
+            del comparer  # with the source's outputs
+        with _ending(self._second):
+            announce(f"running the result in {job.target.title}")
+            target = runtime_of(job.target.name).for_written(job.written, job.prepared, self._worker)
+            self._second.candidate = f"{job.target.title} ({target.runtime})"
+            comparer = self._comparer(self._hub, target, inputs)
+            comparer.tolerance = replace(self._tolerance, half_weights=job.written.has_half_weights)
+            comparer.states = [replace(x.port, name=state_name(x), steps=x.steps) for x in job.prepared.states]
+            runs = target.run(inputs.samples)
+            compare(self._second, comparer, runs, is_informative=inputs.is_informative, detailed=self._options.layers)
+
+    def _comparer(self, reference: Runner, candidate: Runner, inputs: InputSet) -> Comparer:
+        hub = self._job.reference
+        return Comparer(reference, candidate, inputs.samples, inputs.runs, self._tolerance, hub, self._noise)
+
+    def _choose_inputs(self) -> tuple[Runner | None, InputSet]:
+        """For the source, so that a hub that rejects what the source takes is found out. Failing that, for the hub."""
+        job, first = self._job, self._first
+        choice = job.reference.inputs, job.reference, self._options
+        try:
+            source = runtime_of(job.source.name).for_source(job.file, job.reference, job.options, self._worker)
+            first.reference = f"{job.source.title} ({source.runtime})"
+            self._report.notes += source.caveats
+            return source, inputs_to_compare(*choice, source)
+        except NotRunnable as error:
+            first.end(None, error)
+            return None, inputs_to_compare(*choice, self._hub)
+        except (NoInputs, RunFailure) as error:
+            cause = error.cause if isinstance(error, NoInputs) else error
+            if isinstance(cause, UndefinedResult):
+                raise
+            first.end(None, f"the source's own runtime fails: {cause}")
+            try:
+                return None, inputs_to_compare(*choice, self._hub)
+            except RunFailure as failure:
+                raise Uncheckable(f"neither the source ({cause}) nor the hub ({failure}) runs here") from failure

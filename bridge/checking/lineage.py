@@ -1,5 +1,6 @@
 """What lies between the tensors that verification looks at."""
 
+import enum
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -7,48 +8,104 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub import kinds
-from bridge.hub.model import Hub, Port
+from bridge.hub.editing import walk
+from bridge.hub.model import Hub, Port, State
 from bridge.hub.quantized import MOVES
-from bridge.hub.values import data_of, dtype_of, inputs_of, is_float, mark_of, scalar_of
+from bridge.hub.values import (
+    data_of,
+    dtype_of,
+    inputs_of,
+    is_float,
+    mark_of,
+    operands_of,
+    scalar_of,
+    subgraphs_of,
+)
 
+
+class Jump(enum.IntEnum):
+    """How the least change of a float can change a result by much."""
+
+    NONE = 0
+    ROUNDING = 1  # or a comparison with a constant: by chance, only a few values are that near their tie
+    PICK = 2  # any number of results may change: flat areas tie, and a mixing layer spreads one flip
+
+
+JUMPS = {
+    **dict.fromkeys(("Ceil", "Floor", "Mod", "Round", "Shrink", "Sign", "ThresholdedRelu"), Jump.ROUNDING),
+    **dict.fromkeys(kinds.COMPARISONS, Jump.ROUNDING),
+    **dict.fromkeys(("ArgMax", "ArgMin", "Hardmax", "MaxPool", "NonMaxSuppression", "NonZero", "TopK"), Jump.PICK),
+    **dict.fromkeys(("DynamicQuantizeLinear", "QuantizeLinear"), Jump.PICK),
+}
 # Each result of these mixes many inputs, so a step of error in those can come out as several.
 _MIXING = kinds.CONVOLUTIONS | {"Gemm", "IntMatMul", "MatMul", "Softmax"}
-_ROUNDING = frozenset(
-    {"Div", "IntAveragePool", "MulShift", "QuantizeLinear", "Rescale", "RoundCast", "ShiftRight", "Table"}
-)
+_QUANTIZING = frozenset({"IntAveragePool", "MulShift", "QuantizeLinear", "Rescale", "Table"})
+_QUANTIZED = _QUANTIZING | {"ConvInteger", "DequantizeLinear", "IntConv", "IntMatMul", "MatMulInteger"}
 _COUNTING = frozenset({"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size"})
 _KEEPING_ZERO = MOVES | {"Cast", "IntAveragePool"}
-_MOST_PARENTS = 8
+_KEEPING_VALUES = kinds.RESHAPES | {"Cast", "Identity", "Transpose"}
+_MOST_PARENTS = 64
 
 
 @dataclass(frozen=True)
 class Lineage:
-    parents: tuple[str, ...] = ()  # the nearest watched tensors that it depends on
-    step: float = 0.0  # if it holds rounded numbers, or those as real values: the size of one step
-    is_loose: bool = False  # something was rounded since the parents
-    depth: int = 0  # mixing operators after such a rounding, on the longest way from the parents
+    """Of a tensor, back to the nearest watched tensors that it depends on."""
+
+    parents: tuple[str, ...] = ()
+    step: float = 0.0  # if it holds quantized values, or those as real values: the size of one step
+    is_loose: bool = False  # something was quantized since the parents
+    depth: int = 0  # mixing operators after that, on the longest way from the parents
+    has_weights: bool = False  # since the parents
+    jump: Jump = Jump.NONE  # since the parents
 
 
-def lineages(hub: Hub, watched: Collection[str]) -> dict[str, Lineage]:
-    """Of each marked tensor and each output."""
+UNKNOWN = Lineage(has_weights=True)  # an ncnn model does not say what its layers mean
+
+
+def state_name(state: State) -> str:
+    return f"state {state.name}"
+
+
+def is_quantized(hub: Hub) -> bool:
+    return any(node.op_type in _QUANTIZED for node in walk(hub.graph))
+
+
+def lineages(hub: Hub, watched: Collection[str], *, quantized: bool = False) -> dict[str, Lineage]:
+    """Of each marked tensor, output and state. In a `quantized` model, divisions, shifts and casts quantize too."""
     passed_on = dict.fromkeys(hub.graph.inputs, Lineage())
     own: dict[ir.Value, Lineage] = {}
     found = {}
     for node in hub.graph:
-        sources = [passed_on[x] for x in inputs_of(node) if x in passed_on]
+        operands = operands_of(node)
+        sources = [passed_on[x] for x in operands if x in passed_on]
         parents = tuple(dict.fromkeys(name for each in sources for name in each.parents))[-_MOST_PARENTS:]
         is_loose = any(each.is_loose for each in sources)
         depth = max((each.depth for each in sources), default=0) + (is_loose and node.op_type in _MIXING)
+        has_weights = any(each.has_weights for each in sources) or any(map(_is_weight, operands))
+        jump = max((each.jump for each in sources), default=Jump.NONE)
+        if jump and node.op_type not in kinds.ELEMENTWISE | _KEEPING_VALUES:
+            jump = Jump.PICK
         for value in node.outputs:
-            rounds = _rounds(node, value)
+            rounds = _quantizes(node, value, quantized)
             step = 1.0 if rounds else _step(node, value, [each.step for each in sources])
-            own[value] = passed_on[value] = Lineage(parents, step, is_loose or rounds, depth)
+            own[value] = Lineage(parents, step, is_loose or rounds, depth, has_weights, max(jump, _jump(node, value)))
+            passed_on[value] = own[value]
             if (mark := mark_of(value)) is not None:
                 found[mark.name] = own[value]
                 if mark.name in watched:
                     passed_on[value] = Lineage((mark.name,), step)
-    outputs = zip(hub.outputs, hub.graph.outputs, strict=False)
-    return found | {port.name: own.get(value, Lineage()) for port, value in outputs}
+    names = [*(port.name for port in hub.outputs), *map(state_name, hub.states)]
+    return found | {name: _of_result(value, own) for name, value in zip(names, hub.graph.outputs, strict=True)}
+
+
+def _of_result(value: ir.Value, own: dict[ir.Value, Lineage]) -> Lineage:
+    """A model may drop the operators that only rearrange a tensor, so an output can stand for those before it."""
+    found = own.get(value, Lineage())
+    while (node := value.producer()) is not None and node.op_type in _KEEPING_VALUES:
+        value = inputs_of(node)[0]
+        earlier = own.get(value, Lineage())
+        found = replace(found, has_weights=found.has_weights or earlier.has_weights, jump=max(found.jump, earlier.jump))
+    return found
 
 
 def layer_results(hub: Hub) -> list[Port]:
@@ -63,18 +120,48 @@ def layer_results(hub: Hub) -> list[Port]:
         for value in node.outputs:
             zeros[value] = node.attributes.get_int("output_zp", 0) if node.op_type == "Rescale" else inherited
             is_clamped = [use.node.op_type for use in value.uses()] == ["Clip"] and not value.is_graph_output()
-            if (mark := mark_of(value)) is not None and not (is_clamped and is_codes(mark.dtype)):
+            if (mark := mark_of(value)) is not None and not (is_clamped and is_narrow_integer(mark.dtype)):
                 found.append(replace(mark, zero_point=zeros[value]))
     return found
 
 
-def _rounds(node: ir.Node, result: ir.Value) -> bool:
-    from_float = node.op_type == "Cast" and is_float(dtype_of(inputs_of(node)[0]))
-    return dtype_of(result).kind in "iu" and (from_float or node.op_type in _ROUNDING)
+def moved_by_inputs(hub: Hub) -> set[ir.Value]:
+    """The values that depend on those of the inputs, and not only on their shapes."""
+    moved = set(hub.graph.inputs)
+    for node in hub.graph:
+        if node.op_type not in ("Shape", "Size") and not moved.isdisjoint(operands_of(node)):
+            moved.update(node.outputs)
+    return moved
 
 
-def is_codes(dtype: np.dtype) -> bool:
+def is_narrow_integer(dtype: np.dtype) -> bool:
+    """The types of quantized values."""
     return dtype.kind in "iu" and dtype.itemsize <= 2
+
+
+def _is_weight(value: ir.Value) -> bool:
+    data = data_of(value)
+    return data is not None and data.size > 1 and (is_float(data.dtype) or data.dtype.itemsize == 1)
+
+
+def _jump(node: ir.Node, result: ir.Value) -> Jump:
+    if inner := [each for graph in subgraphs_of(node) for each in graph]:
+        return Jump.PICK if any(_jump(each, y) for each in inner for y in each.outputs) else Jump.NONE
+    floats = [x for x in inputs_of(node) if is_float(dtype_of(x)) and data_of(x) is None]
+    if not floats or (node.op_type in ("MaxPool", "TopK") and not result.index()):
+        return Jump.NONE
+    if node.op_type in ("Cast", "RoundCast"):
+        dtype = dtype_of(result)
+        return Jump.ROUNDING if not is_float(dtype) or dtype.itemsize == 1 else Jump.NONE
+    if node.op_type in kinds.COMPARISONS and len(floats) > 1:
+        return Jump.PICK
+    return JUMPS.get(node.op_type, Jump.NONE)
+
+
+def _quantizes(node: ir.Node, result: ir.Value, quantized: bool) -> bool:
+    from_float = node.op_type == "Cast" and is_float(dtype_of(inputs_of(node)[0]))
+    rounds = from_float or node.op_type in ("Div", "RoundCast", "ShiftRight")
+    return dtype_of(result).kind in "iu" and (node.op_type in _QUANTIZING or (rounds and quantized))
 
 
 def _step(node: ir.Node, result: ir.Value, steps: list[float]) -> float:

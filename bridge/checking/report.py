@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bridge.checking.given import save_samples
-from bridge.checking.runner import Sample
+from bridge.checking.inputs.load import save_samples
+from bridge.checking.runtimes.base import Sample
+from bridge.checking.verdict import Verdict
 from bridge.files import writing
 from bridge.hub.model import Port
 from bridge.options import PathLike
 from bridge.text import as_columns, counted
 
 UNMEASURED = sys.float_info.max  # the error of a tensor with a `problem`; JSON has no infinity
+_ENDINGS = {None: "not run", Verdict.UNCHECKED: Verdict.UNCHECKED.value}
+_PARENTS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -26,21 +29,26 @@ class Difference:
     is_integer: bool
     worst: float  # also the smallest `atol` that would pass
     mean: float
-    scale: float  # the largest magnitude in the reference
-    limit: float
+    scale: float  # the largest magnitude in the reference, mask constants aside
+    limit: float  # of the value that has `error`
     passed: bool
     problem: str = ""  # where the size of the error is not the reason to fail
+    error: float = 0.0  # of the value that is furthest beyond its limit; if none is, the worst
+    excuse: str = ""  # why it passes, though it is beyond its limit
+    left_out: int = 0  # samples in which float noise alone moves the reference too far to tell
     cosine: float | None = None
     top1: float | None = None  # the share of rows whose largest element is in the same place
     histogram: dict[str, int] = field(default_factory=dict)
-    # Of a layer, in a plain run where errors spread, as `size` measures them:
-    drift: float | None = None
+    # Of a layer, as `size` measures them:
+    drift: float | None = None  # its accumulated error
     parents: tuple[str, ...] = ()  # the compared tensors that it is computed from
-    parents_drift: float = 0.0
+    parents_drift: float = 0.0  # its input error: the accumulated error of those
 
     def __str__(self) -> str:
         if self.problem:
             return self.problem
+        if not (self.passed or self.is_integer):
+            return f"off by {self.error:.2g} where {self.limit:.2g} is allowed"
         return f"off by up to {self.amount(self.size)}" if self.worst else "equal"
 
     @property
@@ -48,30 +56,41 @@ class Difference:
         """The worst error in steps, or as a share of the largest value."""
         return self.worst if self.is_integer else min(self.worst / (self.scale or 1), UNMEASURED)
 
+    @property
+    def share(self) -> float:
+        """The worst error as a share of the largest value, at most 1, for integers too."""
+        return min(self.worst / (self.scale or 1), 1.0)
+
     def amount(self, size: float) -> str:
         if self.is_integer:
             return f"{size:.3g} step{'s' * (size != 1)}"
         return f"{size:.1e} of its range" if self.scale else f"{size:.1e}"
 
     @property
-    def severity(self) -> tuple[bool, float]:
-        return not self.passed, self.size
+    def severity(self) -> tuple[bool, bool, float]:
+        return not self.passed, bool(self.excuse), self.size
 
 
 @dataclass
-class Leg:
-    """One comparison of two models, each in its own runtime."""
+class Comparison:
+    """Of two models, each in its own runtime. The public API calls it a leg."""
 
     reference: str
     candidate: str
     outputs: list[Difference] = field(default_factory=list)  # end to end
-    layers: list[Difference] = field(default_factory=list)  # each on the reference's own inputs, where needed
-    passed: bool | None = None  # None if it was not run
-    reason: str = ""  # why it was not run, or failed without a figure
+    layers: list[Difference] = field(default_factory=list)  # in isolation, where needed
+    verdict: Verdict | None = None  # None if it has no runtime here
+    reason: str = ""  # why it was not run, could not be checked, or failed without a figure
+    first_fault: Difference | None = None  # the layer that explains the gap
 
     @property
-    def first_fault(self) -> Difference | None:
-        return None if self.passed else next((layer for layer in self.layers if not layer.passed), None)
+    def passed(self) -> bool | None:
+        """None if it was not run, or could not be checked."""
+        return None if self.verdict is None or self.verdict is Verdict.UNCHECKED else self.verdict.passes
+
+    def end(self, verdict: Verdict | None, reason: object) -> None:
+        """For one that ends without figures."""
+        self.verdict, self.reason = verdict, str(reason)
 
     def __str__(self) -> str:
         return f"{self.reference} vs {self.candidate}: {self.finding}"
@@ -79,18 +98,31 @@ class Leg:
     @property
     def finding(self) -> str:
         if self.reason:
-            return f"{'not run' if self.passed is None else 'failed'}: {self.reason}"
+            return f"{_ENDINGS.get(self.verdict, 'failed')}: {self.reason}"
         if not self.outputs:
             return "no outputs to compare"
         worst = max(self.outputs, key=lambda output: output.severity)
         overall = f"output {worst.name!r} {worst}" if worst.worst or worst.problem else "equal"
-        if fault := self.first_fault:
-            return f"{overall}; {_location(fault)}"
-        if self.passed and (good := [layer for layer in self.layers if layer.passed]):
-            layer = max(good, key=lambda layer: layer.severity)
-            each = "equal" if layer.worst == 0 else f"within their limits (worst: {layer})"
-            return f"{counted(len(good), 'layer')} {each}; end to end, {overall}"
-        return overall
+        if self.first_fault is not None:
+            return f"{overall}; {_location(self.first_fault)}"
+        if worst.excuse:
+            overall += f", from {worst.excuse}"
+        if not (self.passed and (good := [layer for layer in self.layers if not layer.excuse])):
+            return overall
+        layer = max(good, key=lambda layer: layer.severity)
+        each = "equal" if layer.worst == 0 else f"within their limits (worst: {layer})"
+        others = f", and {spare} not, without effect" if (spare := len(self.layers) - len(good)) else ""
+        return f"{counted(len(good), 'layer')} {each}{others}; end to end, {overall}"
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {
+            "reference": self.reference,
+            "candidate": self.candidate,
+            "passed": self.passed,
+            "reason": self.reason,
+        }
+        tensors = {key: [*map(dataclasses.asdict, getattr(self, key))] for key in ("outputs", "layers")}
+        return fields | tensors | {"first_fault": self.first_fault and self.first_fault.name}
 
     def output_rows(self) -> list[list[str]]:
         rows = [["output", "worst error", "mean error", "unit", "cosine", "top-1 agrees", "passes with"]]
@@ -103,22 +135,24 @@ class Leg:
 
     def layer_rows(self) -> list[list[str]]:
         """Integer tensors are measured in steps, and floats as a share of their largest value."""
-        rows = [["operator", "on right inputs", "limit", "in a plain run", "its inputs there", "unit", "", "tensor"]]
+        rows = [["operator", "isolated error", "limit", "accumulated error", "input error", "unit", "", "tensor"]]
         for each in self.layers:
-            limit = each.limit if each.is_integer else each.limit / (each.scale or 1)
-            sizes = each.size, limit, each.drift, each.parents_drift
+            unit = 1 if each.is_integer else each.scale or 1
+            own = [None, None] if each.worst == UNMEASURED else [each.error / unit, each.limit / unit]
+            sizes = *own, each.drift, each.parents_drift
             figures = ["" if size in (None, UNMEASURED) else f"{size:.3g}" for size in sizes]
-            verdict = "" if each.passed else "WRONG"
+            verdict = "no effect" if each.excuse else "" if each.passed else "WRONG"
             rows.append([each.operator, *figures, "steps" if each.is_integer else "of range", verdict, repr(each.name)])
         return rows
 
 
 def _location(fault: Difference) -> str:
-    text = f"it first goes wrong at {fault.operator} {fault.name!r}: {fault} on the right inputs"
+    text = f"it first goes wrong at {fault.operator} {fault.name!r}: {fault}{'' if fault.problem else ' in isolation'}"
     if fault.drift is None or not fault.parents:
         return text
-    state = f"are off by only {fault.parents_drift:.3g}" if fault.parents_drift else "are equal"
-    return f"{text} (the tensors before it, {', '.join(map(repr, fault.parents))}, {state})"
+    state = f"are off by {fault.parents_drift:.3g}" if fault.parents_drift else "are equal"
+    names = ", ".join(map(repr, fault.parents[-_PARENTS_SHOWN:]))
+    return f"{text} (the tensors before it, {names}, {state})" if fault.parents_drift < UNMEASURED else text
 
 
 def _rounded_up(number: float) -> str:
@@ -129,39 +163,54 @@ def _rounded_up(number: float) -> str:
 
 @dataclass
 class Report:
-    """What was compared, and how near it was. A conversion has two legs, one on each side of the hub."""
+    """What was compared, and how near it was. A conversion has two comparisons, one on each side of the hub."""
 
-    legs: list[Leg]
+    legs: list[Comparison]
     samples: int
     notes: list[str] = field(default_factory=list)
     tried: tuple[Sequence[Port], Sequence[Sample]] | None = field(default=None, repr=False, compare=False)
 
     @property
     def passed(self) -> bool:
-        """Whether nothing that was run disagrees."""
-        return all(leg.passed is not False for leg in self.legs)
+        """Whether every comparison that has a runtime here came to an end, and agrees."""
+        return all(leg.verdict is None or leg.verdict.passes for leg in self.legs)
 
     @property
     def complete(self) -> bool:
-        """Whether every leg was run."""
+        """Whether every comparison was run to its end."""
         return all(leg.passed is not None for leg in self.legs)
 
     @property
+    def differs(self) -> bool:
+        return any(leg.passed is False for leg in self.legs)
+
+    @property
     def verdict(self) -> str:
-        if not self.passed:
-            return "the outputs differ"
+        for verdict in (Verdict.OUTPUTS_DIFFER, Verdict.LAYER_DIFFERS, Verdict.UNCHECKED):
+            if any(leg.verdict is verdict for leg in self.legs):
+                return verdict.value
         ran = sum(leg.passed is not None for leg in self.legs)
         on = f"on {counted(self.samples, 'input')}"
         if self.complete:
             return f"verified {on}"
         return f"partly checked {on}: {ran} of {len(self.legs)} comparisons ran" if ran else "not checked"
 
+    def note_left_out(self) -> None:
+        outputs = [output for leg in self.legs if leg.passed is not None for output in leg.outputs]
+        if (most := max(outputs, key=lambda output: output.left_out, default=None)) and most.left_out:
+            self.notes.append(
+                f"output {most.name!r} was not compared on {counted(most.left_out, 'input')}, "
+                "where float noise alone moves the reference too far"
+            )
+
+    def require_complete(self) -> None:
+        """Makes a comparison that was not run count as one that could not be checked."""
+        for leg in self.legs:
+            leg.verdict = leg.verdict or Verdict.UNCHECKED
+
     def to_dict(self) -> dict[str, Any]:
-        legs = [
-            dataclasses.asdict(leg) | {"first_fault": leg.first_fault and leg.first_fault.name} for leg in self.legs
-        ]
         verdict = {"verdict": self.verdict, "passed": self.passed, "complete": self.complete}
-        return verdict | {"legs": legs, "samples": self.samples, "notes": self.notes}
+        return verdict | {"legs": [leg.to_dict() for leg in self.legs], "samples": self.samples, "notes": self.notes}
 
     def __str__(self) -> str:
         return "\n".join([self.verdict, *(f"  {leg}" for leg in self.legs)])
@@ -188,7 +237,7 @@ class Report:
 
     def save_page(self, path: PathLike) -> None:
         """As one HTML page that needs no other file."""
-        from bridge.checking.page import render
+        from bridge.checking.html import render
 
         with writing(Path(path)) as staged:
             staged.write_text(render(self), "utf-8", "backslashreplace")

@@ -172,7 +172,7 @@ class Written:
     files: list[Path]
     probes: list[Probe]
     summary: str
-    outputs: list[Port] | None = None  # if writing added an approximation of its own to the hub's
+    has_half_weights: bool = False  # writing rounded some weights to half precision
 
 
 def nearest_codes(real: np.ndarray, scale: npt.ArrayLike, zero_point: npt.ArrayLike, dtype: np.dtype) -> np.ndarray:

@@ -124,6 +124,14 @@ def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
     return [attribute.value for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH]
 
 
+def operands_of(node: ir.Node) -> list[ir.Value]:
+    """The inputs of a node, and those of the nodes in its branches and bodies."""
+    nodes = [node]
+    for outer in nodes:
+        nodes += [inner for graph in subgraphs_of(outer) for inner in graph]
+    return [value for each in nodes for value in inputs_of(each)]
+
+
 def origin_of(node: ir.Node) -> Origin:
     return node.meta["origin"]
 

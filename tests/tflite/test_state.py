@@ -52,7 +52,7 @@ def test_lstms(tmp_path, weights):
     g.op("UNIDIRECTIONAL_SEQUENCE_LSTM", [g.input([3, BATCH, DEPTH]), *full], table)
     normed = [*gates(g, weights, 4, 4, peephole=True), state(g, 4), state(g, 4), *(g.weights([4]) for _ in range(4))]
     g.op("LSTM", [g.input([BATCH, DEPTH]), *normed], activation("LSTM", "TANH"))
-    check(g.save(tmp_path), "onnx")
+    check(g.save(tmp_path), "onnx", constant=1)
 
 
 @pytest.mark.parametrize("steps", [3, 40])
@@ -186,7 +186,7 @@ def test_loops(tmp_path):
 
     _count_to(g, limit, g.input([2]), doubled, [None])
     _count_to(g, 3, g.input([40], "uint8"), lambda b, x: b.op("MUL", [x, x], activation("Mul")), [40])
-    assert operators(check(g.save(tmp_path), "onnx", samples=4))["Loop"] == 2
+    assert operators(check(g.save(tmp_path), "onnx", constant=2))["Loop"] == 2
 
 
 def test_a_counted_loop_is_unrolled_for_a_static_target(tmp_path):

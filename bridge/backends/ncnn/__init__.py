@@ -1,7 +1,6 @@
 """The hub as an ncnn model: NAME.ncnn.param, NAME.ncnn.bin and the manifest NAME.ncnn.json."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -51,9 +50,6 @@ __all__ = [
     "write",
 ]
 
-# Of a layer's largest result. Each weight moves by at most 2**-11 of itself; sums that cancel magnify that.
-_FP16_ERROR = 5e-3
-
 
 def write(hub: Hub, path: Path, options: Options) -> Written:
     net, inputs, outputs, marks = _lower(hub)
@@ -62,13 +58,8 @@ def write(hub: Hub, path: Path, options: Options) -> Written:
     encoding.write_param(net, files[0])
     rounded = encoding.write_weights(net, files[1], fp16=options.fp16)
     _manifest(hub, inputs, outputs).save(files[2])
-
-    def declared(port: Port) -> Port:
-        return replace(port, relative=port.relative + _FP16_ERROR) if rounded else port
-
-    blobs = (blob for layer in net.layers for blob in layer.outputs)
-    probes = [_probe(declared(marks[blob]), blob) for blob in blobs if blob in marks]
-    return Written(files, probes, counted(len(net.layers), "layer"), [*map(declared, hub.outputs)])
+    probes = [_probe(marks[blob], blob) for layer in net.layers for blob in layer.outputs if blob in marks]
+    return Written(files, probes, counted(len(net.layers), "layer"), has_half_weights=rounded)
 
 
 def has_layer(node: ir.Node) -> bool:

@@ -12,34 +12,39 @@ LOSSY_OPTIONS = (
     "use_winograd_convolution",
 )
 
+Blobs = dict[str, np.ndarray]
+
 
 def run(
-    param: str, weights: str, feeds: list[dict[str, np.ndarray]], steps: list[str], forced: list[dict[str, np.ndarray]]
+    param: str, weights: str, feeds: list[Blobs], wanted: list[str], pinned: list[Blobs], watched: int
 ) -> list[list[np.ndarray]]:
-    """Extracts the blobs of `steps` in order. One that is in `forced` is overwritten as soon as it has been read."""
+    """Extracts the `wanted` blobs in order. The first `watched` of them are computed even if they are pinned."""
     net = ncnn.Net()
     net.opt.num_threads = 1
     for option in LOSSY_OPTIONS:
         setattr(net.opt, option, False)
     if net.load_param(param) or net.load_model(weights):
         raise RuntimeError("ncnn cannot load the model")
-    return [_run_once(net, feed, steps, overwrites) for feed, overwrites in zip(feeds, forced, strict=True)]
+    answers, computed = [], set(wanted[:watched])
+    for feed, values in zip(feeds, pinned, strict=True):
+        feed |= {blob: values.pop(blob) for blob in values.keys() - computed}
+        answers.append(_run_once(net, feed, wanted, values))
+    return answers
 
 
-def _run_once(
-    net: ncnn.Net, feed: dict[str, np.ndarray], steps: list[str], forced: dict[str, np.ndarray]
-) -> list[np.ndarray]:
+def _run_once(net: ncnn.Net, feed: Blobs, wanted: list[str], pinned: Blobs) -> list[np.ndarray]:
+    """A pinned blob is overwritten as soon as it has been read."""
     results = []
     with net.create_extractor() as extractor:
-        for blob, array in feed.items():
-            _put(extractor, blob, array)
-        for blob in steps:
+        for blob in list(feed):
+            _put(extractor, blob, feed.pop(blob))
+        for blob in wanted:
             status, mat = extractor.extract(blob)
             if status or mat.empty():
                 raise RuntimeError(f"ncnn cannot compute the blob {blob!r}")
             results.append(np.array(mat.numpy()))
-            if blob in forced:
-                _put(extractor, blob, forced[blob])
+            if blob in pinned:
+                _put(extractor, blob, pinned.pop(blob))
     return results
 
 

@@ -1,6 +1,7 @@
 """onnxruntime on the CPU."""
 
 import ctypes
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -10,19 +11,44 @@ import onnxruntime as ort
 _NARROW = {16: ml_dtypes.bfloat16, 17: ml_dtypes.float8_e4m3fn, 19: ml_dtypes.float8_e5m2}
 _CODES = {np.dtype(dtype): code for code, dtype in _NARROW.items()}
 
+# Looking for inputs that a model takes, and feeding its state back, run one file many times.
+_last_session: dict[tuple[str, int, bool], ort.InferenceSession] = {}
+
 
 def run(
-    model: bytes | str, folder: str, optimize: bool, feeds: list[dict[str, np.ndarray]], wanted: list[str]
+    model: bytes | str,
+    folder: str,
+    optimize: bool,
+    feeds: list[dict[str, np.ndarray]],
+    wanted: list[str],
+    is_random: bool = False,
 ) -> list[list[np.ndarray]]:
+    """`model` is a path, or the content of a file. One that `is_random` starts from its seeds for each feed."""
+    if is_random and feeds:
+        return [_run_once(_open(model, folder, optimize), feed, wanted) for feed in feeds]
+    key = (model, Path(model).stat().st_mtime_ns, optimize) if isinstance(model, str) else None
+    session = _last_session.get(key) if key else None
+    _last_session.clear()
+    session = session or _open(model, folder, optimize)
+    if key:
+        _last_session[key] = session
+    return [_run_once(session, feed, wanted) for feed in feeds]
+
+
+def _open(model: bytes | str, folder: str, optimize: bool) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.log_severity_level = 4
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both hold on to memory after a run
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    runs = (session.run_with_ort_values(wanted, {name: _wrap(x) for name, x in feed.items()}) for feed in feeds)
-    return [[_unwrap(value) for value in values] for values in runs]
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _run_once(session: ort.InferenceSession, feed: dict[str, np.ndarray], wanted: list[str]) -> list[np.ndarray]:
+    values = session.run_with_ort_values(wanted, {name: _wrap(x) for name, x in feed.items()})
+    return [_unwrap(value) for value in values]
 
 
 def _wrap(array: np.ndarray) -> ort.OrtValue:

@@ -20,19 +20,29 @@ def run(
     kept: Sequence[int] | None,
     feeds: Sequence[Tensors],
     wanted: Sequence[int],
-    forced: Sequence[int],
+    pinned: Sequence[int],
+    has_state: bool,
+    variables: Sequence[int],
 ) -> list[list[np.ndarray]]:
-    """Runs the `kept` operators, or all. The readers of a `forced` tensor get the one that is fed in its place."""
+    """Runs the `kept` operators, or all. The readers of a `pinned` tensor get the one that is fed in its place.
+
+    With state, the feeds are consecutive steps.
+    """
     warnings.simplefilter("ignore")
-    content, stand_ins = _opened(Path(path).read_bytes(), subgraph, kept, wanted, forced)
-    answers = []
-    for feed in feeds:  # a new interpreter is the only way to reset resource variables
-        interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType[kernels])
+    content, stand_ins = _opened(Path(path).read_bytes(), subgraph, kept, wanted, pinned)
+    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType[kernels])
+    answers: list[list[np.ndarray]] = []
+    for feed in feeds:
+        if answers and not has_state:  # kernels keep what they derived from the last shapes and values
+            interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType[kernels])
         given = {stand_ins.get(index, index): array for index, array in feed.items()}
-        for each in interpreter.get_input_details():
-            if list(each["shape"]) != list(given[each["index"]].shape):
-                interpreter.resize_tensor_input(each["index"], given[each["index"]].shape)
-        interpreter.allocate_tensors()
+        misfits = [x["index"] for x in interpreter.get_input_details() if tuple(x["shape"]) != given[x["index"]].shape]
+        if misfits and has_state and answers:  # allocating resets the variable tensors
+            given |= {index: interpreter.get_tensor(index) for index in variables}
+        for index in misfits:
+            interpreter.resize_tensor_input(index, given[index].shape)
+        if misfits or not (has_state and answers):
+            interpreter.allocate_tensors()
         for index, array in given.items():
             interpreter.set_tensor(index, array)
         interpreter.invoke()
@@ -41,11 +51,11 @@ def run(
 
 
 def _opened(
-    content: bytes, index: int, kept: Sequence[int] | None, wanted: Sequence[int], forced: Sequence[int]
+    content: bytes, index: int, kept: Sequence[int] | None, wanted: Sequence[int], pinned: Sequence[int]
 ) -> tuple[bytes, dict[int, int]]:
-    """The model with the subgraph first and `wanted` among its outputs; and the new input for each of `forced`."""
+    """The model with the subgraph first and `wanted` among its outputs; and the new input for each of `pinned`."""
     root = schema.Model.GetRootAs(content)
-    if not index and not forced and kept is None and set(wanted) <= set(root.Subgraphs(0).OutputsAsNumpy().tolist()):
+    if not index and not pinned and kept is None and set(wanted) <= set(root.Subgraphs(0).OutputsAsNumpy().tolist()):
         return content, {}
     model = schema.ModelT.InitFromObj(root)
     for buffer in model.buffers:
@@ -54,8 +64,8 @@ def _opened(
     main = model.subgraphs[0] = copy.deepcopy(model.subgraphs[index])  # no operator can call the first subgraph
     if kept is not None:
         main.operators, main.outputs = [main.operators[place] for place in kept], []
-    stand_ins = {tensor: len(main.tensors) + place for place, tensor in enumerate(forced)}
-    main.tensors += [main.tensors[tensor] for tensor in forced]
+    stand_ins = {tensor: len(main.tensors) + place for place, tensor in enumerate(pinned)}
+    main.tensors += [main.tensors[tensor] for tensor in pinned]
     main.inputs = [*(() if main.inputs is None else main.inputs), *stand_ins.values()]
     main.outputs = list(dict.fromkeys([*main.outputs, *wanted]))
     for operator in main.operators or ():

@@ -1,1 +1,1 @@
-"""One module for each format, with the runner for its files."""
+"""A runner for each format, and the child process that they share."""

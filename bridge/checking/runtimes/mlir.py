@@ -1,8 +1,8 @@
 """MLIR in the TOSA dialect, which Arm's reference model runs once it is a flatbuffer."""
 
-from bridge.checking.runner import NoRuntime, Runner
+from bridge.checking.runtimes.base import NoRuntime, Runner
 from bridge.checking.runtimes.tosa import TosaRunner, call_tool, ending_at
-from bridge.checking.worker import RunFailure, Worker
+from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.files import ModelFile, open_model
 from bridge.frontends.mlir import tosa_graph
 from bridge.hub.model import Hub, Written

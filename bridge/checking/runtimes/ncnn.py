@@ -1,53 +1,83 @@
 """ncnn files in ncnn, fed and read through their manifest, as a user's program would."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from bridge.backends.ncnn.manifest import Manifest, companions
-from bridge.checking.runner import Run, Runner, Sample, Tensors, carried, first_probes, ports_of, versioned
-from bridge.checking.worker import RunFailure, Worker
+from bridge.checking.runtimes.base import (
+    Request,
+    Run,
+    Runner,
+    Sample,
+    StateFeedingRunner,
+    encoded,
+    first_probes,
+    ports_of,
+    versioned,
+)
+from bridge.checking.runtimes.ncnn_files import ParamFile
+from bridge.checking.runtimes.pruning import Step, pinned_operands
+from bridge.checking.runtimes.worker import RunFailure, Worker
+from bridge.files import open_model
 from bridge.hub.model import Hub, Probe, Written
 
 
-class NcnnRunner(Runner):
+class NcnnRunner(StateFeedingRunner):
     def __init__(self, param: Path, manifest: Manifest, probes: Sequence[Probe], worker: Worker) -> None:
         self.runtime = versioned("ncnn", "ncnn")
         self.inputs = [blob.port for blob in manifest.inputs]
         self.outputs = [blob.port for blob in manifest.outputs]
+        self.has_state = bool(manifest.states)
         self._probes = first_probes(probes)
         self.layers = ports_of(self._probes)
         self._param, self._manifest, self._worker = param, manifest, worker
 
-    def run(self, samples: Sequence[Sample], watch: Sequence[str] = ()) -> list[Run]:
-        return self._run(samples, set(watch), [{}] * len(samples))
+    @functools.cached_property
+    def _steps(self) -> list[Step]:
+        return [Step(layer.inputs, layer.outputs) for layer in ParamFile(open_model(self._param)).layers]
 
-    def run_forced(self, samples: Sequence[Sample], given: Sequence[Tensors]) -> list[Run]:
-        return self._run(samples, set(given[0]), given)
+    def operands(self, request: Request, pinned: Collection[str]) -> set[str]:
+        results = [blob.name for blobs in self._asked_for(request) for blob in blobs]
+        return pinned_operands(self._steps, results, {self._probes[name].name: name for name in pinned})
 
-    def _run(self, samples: Sequence[Sample], watch: set[str], given: Sequence[Tensors]) -> list[Run]:
-        states = self._manifest.states
-        initial = {state.input: np.broadcast_to(state.initial, state.shape) for state in states}
-        feeds = [
-            initial | {blob.name: carried(blob, x) for blob, x in zip(self._manifest.inputs, sample, strict=True)}
-            for sample in samples
-        ]
+    def _asked_for(self, request: Request) -> tuple[list[Probe], list[Probe], list[Probe]]:
+        """The watched blobs in the order of computing, the outputs and the new states."""
+        watch = set(request.watch)
         watched = [probe for name, probe in self._probes.items() if name in watch]
-        results = [*self._manifest.outputs, *(state.result for state in states)]
-        forced = [{self._probes[k].name: carried(self._probes[k], x) for k, x in each.items()} for each in given]
-        steps = list(dict.fromkeys(blob.name for blob in (*watched, *results)))
-        files = str(self._param), str(companions(self._param)[0])
-        answers = self._worker.call("ncnn", len(samples), *files, feeds, steps, forced)
-        return [
-            Run([_read(blob, blobs) for blob in results], {blob.port.name: _read(blob, blobs) for blob in watched})
-            for blobs in (dict(zip(steps, answer, strict=True)) for answer in answers)
+        if not request.with_outputs:
+            return watched, [], []
+        return watched, self._manifest.outputs, [state.result for state in self._manifest.states]
+
+    def run_apart(self, samples: Sequence[Sample], request: Request) -> list[Run]:
+        watched, outputs, states = self._asked_for(request)
+        feeds = [self._feed(sample, index, request) for index, sample in enumerate(samples)]
+        pinned = [
+            {self._probes[name].name: encoded(self._probes[name], x) for name, x in request.pinned_in(index).items()}
+            for index in range(len(samples))
         ]
+        names = list(dict.fromkeys(blob.name for blob in (*watched, *outputs, *states)))
+        files = str(self._param), str(companions(self._param)[0])
+        runs = []
+        for answer in self._worker.call("ncnn", len(samples), *files, feeds, names, pinned, len(watched)):
+            blobs = dict(zip(names, answer, strict=True))
+            tensors = {blob.port.name: _read(blob, blobs) for blob in watched}
+            runs.append(Run([_read(blob, blobs) for blob in outputs], tensors, [_read(blob, blobs) for blob in states]))
+        return runs
+
+    def _feed(self, sample: Sample, index: int, request: Request) -> dict[str, np.ndarray]:
+        feed = {blob.name: encoded(blob, x) for blob, x in zip(self._manifest.inputs, sample, strict=True)}
+        for place, state in enumerate(self._manifest.states):
+            start = request.states[index][place].reshape(state.shape) if request.states else state.initial
+            feed[state.input] = np.broadcast_to(start, state.shape)
+        return feed
 
 
 def for_written(written: Written, hub: Hub, worker: Worker) -> Runner:
     runner = NcnnRunner(written.files[0], Manifest.load(written.files[2]), written.probes, worker)
-    runner.outputs = written.outputs or hub.outputs  # the manifest does not say how near they are meant to be
+    runner.outputs = hub.outputs  # the manifest has no error bounds
     return runner
 
 

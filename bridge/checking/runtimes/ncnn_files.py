@@ -1,13 +1,19 @@
 """What a .param file says of its blobs. It has no shapes, unless its writer chose to give those of the inputs."""
 
 import math
+import re
 from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
 
 from bridge.errors import InvalidModelError
 from bridge.files import ModelFile
 from bridge.hub.model import Shape
 
 _MAGIC = b"7767517"
+_NUMBERED = re.compile("out[0-9]+")
+_FLOAT16_TAG = 0x01306B47
 _SHAPE_IDS = "2", "11", "1", "0"  # channels, depth, height and width
 _KERNEL_IDS = {"1D": ("1",), "": ("1", "11"), "3D": ("1", "11", "21")}
 
@@ -40,12 +46,17 @@ class ParamFile:
             raise InvalidModelError(f"{file.path}: this ncnn file is truncated, or miscounts its layers")
         self._readers = {blob: layer for layer in self.layers for blob in layer.inputs}
         self.inputs = {blob: layer for layer in self.layers if layer.kind == "Input" for blob in layer.outputs}
-        ends = [blob for layer in self.layers for blob in layer.outputs if blob not in self._readers]
-        ends = [blob for blob in ends if blob not in self.inputs]
-        numbered = sorted(
-            (blob for blob in ends if blob[:3] == "out" and blob[3:].isdigit()), key=lambda b: (len(b), b)
-        )
-        self.outputs = numbered or ends
+        self.outputs = self._outputs()
+
+    def _outputs(self) -> list[str]:
+        """The blobs that no layer reads, with out0, out1, ... first."""
+        computing = [layer for layer in self.layers if layer.kind != "Input"]
+        ends = {blob: layer for layer in computing for blob in layer.outputs if blob not in self._readers}
+        numbered = sorted(filter(_NUMBERED.fullmatch, ends), key=lambda blob: (len(blob), blob))
+        others = [blob for blob in ends if not _NUMBERED.fullmatch(blob)]
+        if numbered:  # its writer names the outputs, and has left the unused results of a Slice or an LSTM dangling
+            others = [blob for blob in others if blob.startswith("out") or not _has_spare_results(ends[blob])]
+        return numbered + others
 
     @property
     def inner(self) -> dict[str, str]:
@@ -69,6 +80,22 @@ class ParamFile:
                 break
             blob = layer.outputs[0]
         return None
+
+
+def _has_spare_results(layer: Line) -> bool:
+    return len(layer.outputs) > 1 and layer.kind != "Split"
+
+
+def has_rounded_weights(weights: Path) -> bool:
+    """Whether a .bin file has arrays in half precision, other than those of whole numbers, which lose nothing there.
+
+    An array starts with its tag, on a multiple of four bytes. As a float32, that tag is 3e-38, which no weight is.
+    """
+    if not (count := weights.stat().st_size // 4):
+        return False
+    words = np.memmap(weights, "<u4", "r", shape=(count,))
+    first_pairs = words[1:][words[:-1] == _FLOAT16_TAG].view("<f2")
+    return not np.array_equal(first_pairs, np.rint(first_pairs))
 
 
 def _line(kind: str, name: str, input_count: str, output_count: str, *words: str) -> Line:

@@ -1,35 +1,50 @@
 """ONNX files, and the hub itself, in onnxruntime."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from bridge.backends import onnx as backend
-from bridge.checking.runner import Run, Runner, Sample, Tensors, carried, first_probes, ports_of, versioned
 from bridge.checking.runtimes import onnx_edits
-from bridge.checking.worker import RunFailure, Worker
+from bridge.checking.runtimes.base import (
+    Request,
+    Run,
+    Runner,
+    Sample,
+    StateFeedingRunner,
+    encoded,
+    first_probes,
+    ports_of,
+    versioned,
+)
+from bridge.checking.runtimes.pruning import Step, needed, pinned_operands
+from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.files import ModelFile
 from bridge.hub.editing import marked_values, walk
 from bridge.hub.model import Hub, Port, Probe, Written
-from bridge.hub.values import dtype_of, origin_of
+from bridge.hub.values import dtype_of, origin_of, static_shape
 from bridge.options import Options
 
+Edit = Callable[[onnx.GraphProto], None]
 
-class OnnxRunner(Runner):
+
+class OnnxRunner(StateFeedingRunner):
     def __init__(
         self, path: Path, hub: Hub, probes: Sequence[Probe], worker: Worker, *, optimize: bool, is_cut: bool = False
     ) -> None:
         self.runtime = versioned("onnxruntime", "onnxruntime")
         self.inputs, self.outputs = hub.inputs, hub.outputs
+        self.has_state = bool(hub.states)
         self._states = [state.port for state in hub.states]
-        self._input_types = [dtype_of(value) for value in hub.graph.inputs]
+        self.initial_states = [state.initial for state in hub.states]
+        self._arguments = list(hub.graph.inputs)
         self._probes = first_probes(probes)
         self.layers = ports_of(self._probes)
-        self._path, self._worker, self._optimize = path, worker, optimize
-        self._edits: list[Callable[[onnx.GraphProto], None]] = []
+        self._path, self._worker = path, worker
+        self._edits: list[Edit] = []
         if is_cut:
             names = [port.name for port in hub.outputs] + [f"{state.name}_out" for state in hub.states]
             self._edits.append(functools.partial(onnx_edits.end_at, names=names))
@@ -41,42 +56,77 @@ class OnnxRunner(Runner):
             types = {probe.name: probe.dtype for probe in probes}
             self._edits.append(functools.partial(onnx_edits.match_signs, types=types))
 
-    def run(self, samples: Sequence[Sample], watch: Sequence[str] = ()) -> list[Run]:
-        return self._run(samples, watch, [{}] * len(samples))
-
-    def run_forced(self, samples: Sequence[Sample], given: Sequence[Tensors]) -> list[Run]:
-        return self._run(samples, list(given[0]), given)
-
-    def _run(self, samples: Sequence[Sample], watch: Sequence[str], given: Sequence[Tensors]) -> list[Run]:
-        model = onnx.load(self._path, "protobuf", load_external_data=False)
-        for edit in self._edits:
-            edit(model.graph)
-        stored = {tensor.name for tensor in model.graph.initializer}
-        names = [value.name for value in model.graph.input if value.name not in stored]
-        outputs = [value.name for value in model.graph.output]
-        wanted = list(dict.fromkeys([*outputs, *(self._probes[name].name for name in watch)]))
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted[len(set(outputs)) :])
-        stand_ins = onnx_edits.add_stand_ins(model.graph, [self._probes[name] for name in given[0]])
-        feeds = [
-            dict(zip(names, map(Port.encode, self.inputs, sample, self._input_types), strict=True))
-            | {stand_ins[self._probes[name].name]: carried(self._probes[name], x) for name, x in tensors.items()}
-            for sample, tensors in zip(samples, given, strict=True)
-        ]
+        graph = self._load().graph
+        stored = {tensor.name for tensor in graph.initializer}
+        self._input_names = [value.name for value in graph.input if value.name not in stored]
+        self._state_names = [value.name for value in graph.input if value.name in stored] if hub.states else []
+        self._result_names = [value.name for value in graph.output]
+        self._steps: list[Step] = onnx_edits.steps_of(graph)
+        self._is_random = any(node.op_type in onnx_edits.RANDOM for node in onnx_edits.all_nodes(graph.node))
         # Fused 8-bit kernels round in their own way; the check is of what the file says.
-        optimize = self._optimize and not any(node.op_type == "DequantizeLinear" for node in model.graph.node)
-        source = model.SerializeToString() if watch or self._edits else str(self._path)
-        del model
-        if self._optimize and not (optimize or watch):  # it must still load as its users load it
-            self._worker.call("onnx", 1, source, str(self._path.parent), True, [], wanted)
-        answers = self._worker.call("onnx", len(samples), source, str(self._path.parent), optimize, feeds, wanted)
-        return [self._decode(dict(zip(wanted, answer, strict=True)), outputs, watch) for answer in answers]
+        self._optimize = optimize and not any(node.op_type == "DequantizeLinear" for node in graph.node)
+        if optimize and not self._optimize:  # it must still load as its users load it
+            self._worker.call("onnx", 1, str(path), str(path.parent), True, [], [])
 
-    def _decode(self, values: dict[str, np.ndarray], outputs: list[str], watch: Sequence[str]) -> Run:
-        results = [port.decode(values[name]) for port, name in zip(self.outputs + self._states, outputs, strict=True)]
-        return Run(results, {name: self.layers[name].decode(values[self._probes[name].name]) for name in watch})
+    def _load(self) -> onnx.ModelProto:
+        model = onnx.load(self._path, "protobuf", load_external_data=False)
+        for edit in (onnx_edits.sort_nodes, *self._edits):
+            edit(model.graph)
+        return model
+
+    @functools.cached_property
+    def _model(self) -> onnx.ModelProto:
+        """Kept from the first look inside. A plain run needs no copy of the weights in this process."""
+        return self._load()
+
+    def operands(self, request: Request, pinned: Collection[str]) -> set[str]:
+        return pinned_operands(self._steps, self.wanted(request), {self._probes[name].name: name for name in pinned})
+
+    def wanted(self, request: Request) -> list[str]:
+        """The file's names for what the request asks for."""
+        results = self._result_names if request.with_outputs else []
+        return list(dict.fromkeys([*results, *(self._probes[name].name for name in request.watch)]))
+
+    def run_apart(self, samples: Sequence[Sample], request: Request, edit: Edit | None = None) -> list[Run]:
+        """`edit` changes the part of the model that is about to run."""
+        wanted = self.wanted(request)
+        source: bytes | str = str(self._path)
+        if request.watch or request.pinned_names or edit or self._edits:
+            source = self._part(wanted, [self._probes[name] for name in request.pinned_names], edit)
+        feeds = [self._feed(sample, index, request) for index, sample in enumerate(samples)]
+        job = source, str(self._path.parent), self._optimize, feeds, wanted, self._is_random
+        answers = self._worker.call("onnx", len(samples), *job)
+        return [self._decode(dict(zip(wanted, answer, strict=True)), request) for answer in answers]
+
+    def _part(self, wanted: Sequence[str], pinned: Sequence[Probe], edit: Edit | None) -> bytes:
+        kept = needed(self._steps, wanted, {probe.name for probe in pinned})
+        part = onnx_edits.extract(self._model, kept, wanted)
+        onnx_edits.add_stand_ins(part.graph, pinned)
+        if edit is not None:
+            edit(part.graph)
+        return part.SerializeToString()
+
+    def _feed(self, sample: Sample, index: int, request: Request) -> dict[str, np.ndarray]:
+        types = map(dtype_of, self._arguments)
+        feed = dict(zip(self._input_names, map(Port.encode, self.inputs, sample, types), strict=True))
+        if request.states:
+            arguments = self._arguments[len(self.inputs) :]
+            for name, value, x in zip(self._state_names, arguments, request.states[index], strict=True):
+                feed[name] = np.array(x, dtype_of(value), order="C").reshape(static_shape(value))
+        for name, x in request.pinned_in(index).items():
+            feed[onnx_edits.stand_in(self._probes[name].name)] = encoded(self._probes[name], x)
+        return feed
+
+    def _decode(self, values: dict[str, np.ndarray], request: Request) -> Run:
+        tensors = {name: self.layers[name].decode(values[self._probes[name].name]) for name in request.watch}
+        if not request.with_outputs:
+            return Run([], tensors)
+        ports = zip(self.outputs + self._states, self._result_names, strict=True)
+        results = [port.decode(values[name]) for port, name in ports]
+        return Run(results[: len(self.outputs)], tensors, results[len(self.outputs) :])
 
 
-def for_hub(hub: Hub, worker: Worker) -> Runner:
+def for_hub(hub: Hub, worker: Worker) -> OnnxRunner:
     written = backend.write(hub, worker.new_folder() / "hub.onnx", Options())
     return OnnxRunner(written.files[0], hub, written.probes, worker, optimize=False)
 

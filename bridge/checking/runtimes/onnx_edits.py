@@ -1,5 +1,6 @@
 """Changes to the copy of an ONNX model that verification runs. None of them reaches a file."""
 
+import graphlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -14,35 +15,74 @@ INTEGER_PRODUCTS = {
     **dict.fromkeys(("ConvInteger", "MatMulInteger"), (1, 3)),
     **dict.fromkeys(("QGemm", "QLinearConv", "QLinearMatMul"), (3, 5)),
 }
-_SHIFTS: dict[int, int] = {onnx.TensorProto.UINT8: 128, onnx.TensorProto.INT8: -128}  # to codes of this type
+_SHIFTS: dict[int, int] = {onnx.TensorProto.UINT8: 128, onnx.TensorProto.INT8: -128}  # to quantized values of this type
+
+
+def steps_of(graph: onnx.GraphProto) -> list[Step]:
+    return [Step(_reads(node), set(node.output) - {""}) for node in graph.node]
+
+
+def _reads(node: onnx.NodeProto) -> list[str]:
+    """With what its branches and bodies take from outside."""
+    results = (value.name for each in all_nodes([node]) for a in each.attribute for value in a.g.output)
+    return [*(name for each in all_nodes([node]) for name in each.input), *results]
+
+
+def sort_nodes(graph: onnx.GraphProto) -> None:
+    """Some exporters list a node before those that it reads, and onnxruntime takes that."""
+    steps = steps_of(graph)
+    makers = {name: index for index, step in enumerate(steps) for name in step.writes}
+    earlier = {index: {makers[x] for x in step.reads if x in makers} - {index} for index, step in enumerate(steps)}
+    if any(other > index for index, others in earlier.items() for other in others):
+        nodes = [graph.node[index] for index in graphlib.TopologicalSorter(earlier).static_order()]
+        del graph.node[:]
+        graph.node.extend(nodes)
 
 
 def end_at(graph: onnx.GraphProto, names: Sequence[str]) -> None:
-    steps = [
-        Step([name for each in _nodes([node]) for name in each.input], set(node.output) - {""}) for node in graph.node
-    ]
+    steps = steps_of(graph)
     for index in sorted(set(range(len(steps))) - set(needed(steps, names)), reverse=True):
         del graph.node[index]
     del graph.output[:]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
 
 
+def extract(model: onnx.ModelProto, nodes: Iterable[int], results: Sequence[str]) -> onnx.ModelProto:
+    """A model with only the nodes at these indices, and only their weights."""
+    whole = model.graph
+    part = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
+    graph = part.graph
+    graph.name = whole.name
+    graph.node.extend(whole.node[index] for index in nodes)
+    used = {name for node in graph.node for name in (*_reads(node), *node.output)} | set(results)
+    used |= {value.name for value in whole.input}
+    graph.input.extend(whole.input)
+    graph.initializer.extend(tensor for tensor in whole.initializer if tensor.name in used)
+    described = {value.name: value for value in (*whole.value_info, *whole.output) if value.name in used}
+    graph.value_info.extend(described.values())
+    graph.output.extend(described.get(name, onnx.ValueInfoProto(name=name)) for name in results)
+    return part
+
+
 def fix_seeds(graph: onnx.GraphProto) -> None:
     """By their order, so that two forms of a model draw the same numbers."""
-    for index, node in enumerate(node for node in _nodes(graph.node) if node.op_type in RANDOM):
+    for index, node in enumerate(node for node in all_nodes(graph.node) if node.op_type in RANDOM):
         if all(attribute.name != "seed" for attribute in node.attribute):
             node.attribute.append(onnx.helper.make_attribute("seed", float(index + 1)))
 
 
-def add_stand_ins(graph: onnx.GraphProto, probes: Sequence[Probe]) -> dict[str, str]:
-    """Makes the readers of each probe read a new input instead, and returns the names of those."""
-    stand_ins = {probe.name: f"{probe.name}\x01given" for probe in probes}
-    for node in _nodes(graph.node):
+def stand_in(name: str) -> str:
+    return f"{name}\x01pinned"
+
+
+def add_stand_ins(graph: onnx.GraphProto, probes: Sequence[Probe]) -> None:
+    """Makes the readers of each probe read a new input instead."""
+    stand_ins = {probe.name: stand_in(probe.name) for probe in probes}
+    for node in all_nodes(graph.node):
         node.input[:] = [stand_ins.get(name, name) for name in node.input]
     for probe in probes:
         code = onnx.helper.np_dtype_to_tensor_dtype(probe.dtype)
         graph.input.append(onnx.helper.make_tensor_value_info(stand_ins[probe.name], code, probe.shape))
-    return stand_ins
 
 
 def match_signs(graph: onnx.GraphProto, types: Mapping[str, np.dtype]) -> None:
@@ -69,7 +109,7 @@ def match_signs(graph: onnx.GraphProto, types: Mapping[str, np.dtype]) -> None:
 
 
 def _shifted(name: str, to: int, stem: str) -> list[onnx.NodeProto]:
-    """The nodes that turn codes into those of the other 8-bit type. No name stands for a zero point of 0."""
+    """The nodes that turn quantized values into those of the other 8-bit type. No name stands for a zero point of 0."""
     shift, wide, total, result = (f"{stem}{part}" for part in "swtr")
     make = onnx.helper.make_node
     steps = [make("Constant", [], [shift], value=onnx.numpy_helper.from_array(np.array(_SHIFTS[to], np.int32)))]
@@ -78,10 +118,10 @@ def _shifted(name: str, to: int, stem: str) -> list[onnx.NodeProto]:
     return [*steps, make("Cast", steps[-1].output, [result], to=to)]
 
 
-def _nodes(outer: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def all_nodes(outer: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """With those in their branches and bodies."""
     for node in outer:
         yield node
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _nodes(attribute.g.node)
+                yield from all_nodes(attribute.g.node)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from bridge.checking.runner import NotRunnable, Run, Runner, Sample, Tensors, versioned
-from bridge.checking.runtimes.pruning import Step, needed
-from bridge.checking.worker import Worker
+from bridge.checking.runtimes.base import PLAIN, NotRunnable, Request, Run, Runner, Sample, versioned
+from bridge.checking.runtimes.pruning import Step, needed, pinned_operands
+from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.files import ModelFile
 from bridge.frontends.tflite.tensors import is_quantized, port_of
 from bridge.hub.model import Hub, Port
@@ -45,6 +45,7 @@ class LiteRtRunner(Runner):
         self.inputs, self.outputs = _ports(self._main.inputs, hub.inputs), _ports(self._main.outputs, hub.outputs)
         self._inner = {tensor.name: tensor for op in self._main.operators for tensor in op.outputs if _can_show(tensor)}
         self.layers = {name: port_of(tensor, tensor.shape) for name, tensor in self._inner.items()}
+        self.has_state = bool(hub.states)
         self._path, self._worker = file.path, worker
 
     def _choose_kernels(self, subgraphs: Sequence[Subgraph]) -> tuple[str, str]:
@@ -61,32 +62,49 @@ class LiteRtRunner(Runner):
             return kernels, title
         return "BUILTIN_REF", "reference kernels"
 
-    def run(self, samples: Sequence[Sample], watch: Sequence[str] = ()) -> list[Run]:
-        return self._run(samples, watch, [{}] * len(samples))
+    def operands(self, request: Request, pinned: Collection[str]) -> set[str]:
+        return pinned_operands(_steps(self._main), self._wanted(request), {self._inner[name]: name for name in pinned})
 
-    def run_forced(self, samples: Sequence[Sample], given: Sequence[Tensors]) -> list[Run]:
-        return self._run(samples, list(given[0]), given)
+    def _wanted(self, request: Request) -> list[Tensor]:
+        wanted = [*(self._main.outputs if request.with_outputs else ()), *(self._inner[name] for name in request.watch)]
+        wanted += [tensor for op in self._detectors_of(wanted) for tensor in op.outputs]
+        wanted += [tensor for op in self._suppressions(request) for tensor in (op.inputs[1], *op.outputs) if tensor]
+        return list(dict.fromkeys(wanted))
 
-    def _run(self, samples: Sequence[Sample], watch: Sequence[str], given: Sequence[Tensors]) -> list[Run]:
-        main, forced = self._main, [self._inner[name] for name in given[0]]
-        detectors = [op for op in main.operators if op.title == "TFLite_Detection_PostProcess"]
-        watched = [self._inner[name] for name in watch]
-        wanted = list(dict.fromkeys([*main.outputs, *watched, *(t for op in detectors for t in op.outputs)]))
+    def _suppressions(self, request: Request) -> list[Operator]:
+        """A plain run finds out whether they met a tie."""
+        operators = self._main.operators if request is PLAIN else []
+        return [op for op in operators if op.kind.startswith("NON_MAX_SUPPRESSION")]
+
+    def _detectors_of(self, tensors: Collection[Tensor]) -> list[Operator]:
+        detectors = (op for op in self._main.operators if op.title == "TFLite_Detection_PostProcess")
+        return [op for op in detectors if any(tensor in tensors for tensor in op.outputs)]
+
+    def run(self, samples: Sequence[Sample], request: Request = PLAIN) -> list[Run]:
+        assert not request.states, "LiteRT keeps the state to itself"
+        main, wanted, kept = self._main, self._wanted(request), self._kept
+        pinned = [self._inner[name] for name in request.pinned_names]
+        if request.is_partial:
+            kept = [kept[index] if kept else index for index in needed(_steps(main), wanted, set(pinned))]
         feeds = [
             {
-                t.index: np.array(x, t.type.dtype, order="C")
-                for t, x in zip([*main.inputs, *forced], [*sample, *tensors.values()], strict=True)
+                t.index: np.asarray(x, t.type.dtype, order="C")
+                for t, x in zip([*main.inputs, *pinned], [*sample, *request.pinned_in(index).values()], strict=True)
             }
-            for sample, tensors in zip(samples, given, strict=True)
+            for index, sample in enumerate(samples)
         ]
-        indices = [[tensor.index for tensor in tensors] for tensors in (wanted, forced)]
-        job = str(self._path), self._kernels, main.index, self._kept, feeds, *indices
+        indices = [[tensor.index for tensor in tensors] for tensors in (wanted, pinned)]
+        variables = [tensor.index for tensor in main.tensors if tensor.is_variable and tensor not in main.inputs]
+        job = str(self._path), self._kernels, main.index, kept, feeds, *indices, self.has_state, variables
         runs = []
         for answer in self._worker.call("tflite", len(feeds), *job):
             values = dict(zip(wanted, answer, strict=True))
-            for detector in detectors:
+            for detector in self._detectors_of(values):
                 _clear_unused_rows(detector, values)
-            runs.append(Run([values[tensor] for tensor in main.outputs], {t.name: values[t] for t in watched}))
+            for suppression in self._suppressions(request):
+                _require_no_tie(suppression, values)
+            outputs = [values[tensor] for tensor in main.outputs] if request.with_outputs else []
+            runs.append(Run(outputs, {name: values[self._inner[name]] for name in request.watch}))
         return runs
 
 
@@ -98,6 +116,10 @@ def _ports(tensors: Sequence[Tensor], like: Sequence[Port]) -> list[Port]:
     return [port_of(tensor, port.shape, port.name) for tensor, port in zip(tensors, like, strict=True)]
 
 
+def _steps(main: Subgraph) -> list[Step]:
+    return [Step(op.inputs, op.outputs, has_effects=op.kind in _CALLING or not op.outputs) for op in main.operators]
+
+
 def _ending_at(signature: Signature, ports: Sequence[Port]) -> tuple[Subgraph, list[int]]:
     main = signature.subgraph
     named = {tensor.name: tensor for op in main.operators for tensor in op.outputs if _can_show(tensor)}
@@ -105,8 +127,7 @@ def _ending_at(signature: Signature, ports: Sequence[Port]) -> tuple[Subgraph, l
     if hidden := [port.name for port in ports if port.name not in named]:
         raise NotRunnable(f"LiteRT cannot show the tensor {hidden[0]!r}")
     outputs = [named[port.name] for port in ports]
-    steps = [Step(op.inputs, op.outputs, has_effects=op.kind in _CALLING or not op.outputs) for op in main.operators]
-    kept = needed(steps, outputs)
+    kept = needed(_steps(main), outputs)
     return dataclasses.replace(main, outputs=outputs, operators=[main.operators[index] for index in kept]), kept
 
 
@@ -121,6 +142,15 @@ def _divides_wrongly(operator: Operator) -> bool:
 def _can_show(tensor: Tensor) -> bool:
     """LiteRT's Python API has no arrays of the other types."""
     return tensor.type.dtype is not None and tensor.type.dtype.kind in "biuf" and tensor.type.bits is None
+
+
+def _require_no_tie(suppression: Operator, values: dict[Tensor, np.ndarray]) -> None:
+    """Boxes with equal scores leave LiteRT's heap in an order that depends on the C++ library."""
+    assert suppression.inputs[1] is not None
+    scores, count = values[suppression.inputs[1]], int(values[suppression.outputs[-1]])
+    picked = scores[values[suppression.outputs[0]][:count]]
+    if np.isin(scores, picked).sum() > count or len(np.unique(picked)) < count:
+        raise RunFailure(f"{suppression.title} meets boxes with equal scores, whose order LiteRT leaves open")
 
 
 def _clear_unused_rows(detector: Operator, values: dict[Tensor, np.ndarray]) -> None:

@@ -1,16 +1,32 @@
 """TOSA in Arm's reference model, which runs as a program of its own."""
 
+import copy
 import dataclasses
 import json
+import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from bridge.checking.runner import NotRunnable, Run, Runner, Sample, Tensors, carried, first_probes, ports_of, versioned
-from bridge.checking.runtimes.pruning import Step, needed
-from bridge.checking.worker import RunFailure, RunTimeout, Worker
+from bridge.checking.runtimes.base import (
+    NotRunnable,
+    Request,
+    Run,
+    Runner,
+    Sample,
+    StateFeedingRunner,
+    Tensors,
+    UndefinedResult,
+    encoded,
+    first_probes,
+    ports_of,
+    versioned,
+)
+from bridge.checking.runtimes.pruning import Step, needed, pinned_operands
+from bridge.checking.runtimes.worker import RunFailure, Worker, failure, timed_out
+from bridge.errors import UsageError
 from bridge.files import ModelFile, open_model
 from bridge.hub.model import Hub, Port, Probe, Written
 from bridge.options import Options
@@ -20,8 +36,6 @@ from bridge.tosa.graph import Block, DType, Graph, Tensor
 from bridge.tosa.levels import HIGHEST_RANK
 from bridge.tosa.reading import read
 from bridge.tosa.writing import write_flatbuffer
-
-_UNDEFINED = "TOSA leaves the result undefined for these inputs; give real ones with --inputs or --input-range"
 
 
 def call_tool(name: str, arguments: Sequence[object], folder: Path, timeout: float) -> None:
@@ -33,15 +47,17 @@ def call_tool(name: str, arguments: Sequence[object], folder: Path, timeout: flo
             [program, *map(str, arguments)], cwd=folder, env={"PATH": ""}, capture_output=True, timeout=timeout
         )
     except subprocess.TimeoutExpired as error:
-        raise RunTimeout(timeout) from error
+        raise timed_out(timeout) from error
     if done.returncode:
         lines = (done.stderr + done.stdout).decode(errors="replace").strip().splitlines()
         cause = next((line for line in lines if "error" in line.lower() or "REQUIRE" in line), "".join(lines[-1:]))
         cause = " ".join(cause.split())[:400] or f"{name} ended with status {done.returncode}"
-        raise RunFailure(f"{cause}; {_UNDEFINED}" if "REQUIRE" in cause else cause)
+        if "REQUIRE" in cause:
+            raise UndefinedResult(f"TOSA leaves the result undefined for these inputs: {cause}")
+        raise failure(cause, done.returncode)
 
 
-class TosaRunner(Runner):
+class TosaRunner(StateFeedingRunner):
     """Runs `file` as it is where it can. To fix shapes or to look inside, it prints `graph` anew."""
 
     def __init__(
@@ -56,67 +72,80 @@ class TosaRunner(Runner):
                 raise NotRunnable(f"Arm's reference model takes at most {HIGHEST_RANK} axes, and {op} has more")
         self.runtime = versioned("Arm's reference model", "tosa-tools")
         self.inputs, self.outputs = hub.inputs, hub.outputs
-        self._tensors = {tensor.name: tensor for op in graph.main.operators for tensor in op.outputs}
-        self._probes = first_probes(_own_probes(self._tensors) if probes is None else probes)
+        self._probes = first_probes(_own_probes(_results(graph.main)) if probes is None else probes)
         self.layers = ports_of(self._probes)
         self._graph, self._file, self._worker = graph, file, worker
         # A written file stores each of the hub's states once, in their order.
-        writes = [op for op in graph.main.operators if op.kind == "VARIABLE_WRITE" and probes is not None]
-        self._states = [graph.variables[op.attributes["name"]] for op in writes]
+        writes = [op.attributes["name"] for op in graph.main.operators if op.kind == "VARIABLE_WRITE"]
+        self._variables = list(graph.variables) if probes is None else writes
+        self.has_state = bool(self._variables)
 
-    def run(self, samples: Sequence[Sample], watch: Sequence[str] = ()) -> list[Run]:
-        return [self._run(sample, watch, {}) for sample in samples]
+    def operands(self, request: Request, pinned: Collection[str]) -> set[str]:
+        main = self._graph.main
+        tensors = _results(main)
+        wanted = [tensors[self._probes[name].name] for name in request.watch]
+        wanted += main.outputs if request.with_outputs else []
+        return pinned_operands(_steps(main), wanted, {tensors[self._probes[name].name]: name for name in pinned})
 
-    def run_forced(self, samples: Sequence[Sample], given: Sequence[Tensors]) -> list[Run]:
-        return [self._run(sample, list(tensors), tensors) for sample, tensors in zip(samples, given, strict=True)]
+    def run_apart(self, samples: Sequence[Sample], request: Request) -> list[Run]:
+        return [
+            self._run(sample, request, request.pinned_in(index), request.states[index] if request.states else [])
+            for index, sample in enumerate(samples)
+        ]
 
-    def _run(self, sample: Sample, watch: Sequence[str], given: Tensors) -> Run:
-        folder, graph, file = self._worker.new_folder(), self._graph, self._file
+    def _run(self, sample: Sample, request: Request, pinned: Tensors, states: Sequence[np.ndarray]) -> Run:
         feed = [port.encode(x, port.carried_dtype) for port, x in zip(self.inputs, sample, strict=True)]
-        if any(None in tensor.shape for tensor in (*graph.main.inputs, *graph.main.outputs)):
-            fix_shapes(graph, [x.shape for x in feed])
-            file = self._file = None
-        watched = [self._tensors[self._probes[name].name] for name in watch]
-        stand_ins = {tensor: dataclasses.replace(tensor, name=f"{tensor.name}\x01given") for tensor in watched if given}
-        main = _opened(graph.main, watched, stand_ins)
-        values = dict(zip(graph.main.inputs, feed, strict=True))
-        values |= {
-            new: carried(self._probes[name], given[name]) for name, new in zip(given, stand_ins.values(), strict=True)
-        }
-        if file is None or watch:
+        graph = _with_shapes(self._graph, [x.shape for x in feed])
+        tensors, values = _results(graph.main), dict(zip(graph.main.inputs, feed, strict=True))
+        stand_ins = {}
+        for name, x in pinned.items():
+            tensor = tensors[self._probes[name].name]
+            stand_ins[tensor] = dataclasses.replace(tensor, name=f"{tensor.name}\x01pinned")
+            values[stand_ins[tensor]] = encoded(self._probes[name], x)
+        watched = {name: tensors[self._probes[name].name] for name in request.watch}
+        outputs = graph.main.outputs if request.with_outputs else []
+        main, file, folder = graph.main, self._file, self._worker.new_folder()
+        if watched or pinned:
+            main = _opened(main, [*outputs, *watched.values()], stand_ins, prune=request.is_partial)
+        if states:  # it starts each run from the values in the file
+            graph = _starting_from(graph, dict(zip(self._variables, states, strict=True)))
+        if file is None or graph is not self._graph or main is not graph.main:
             with (file := folder / "model.tosa").open("wb") as stream:
                 write_flatbuffer(dataclasses.replace(graph, main=main), stream)
-        results = self._execute(file, main, values, folder)
-        outputs = [port.decode(results[tensor]) for port, tensor in zip(self.outputs, graph.main.outputs, strict=True)]
-        outputs += [results[state] for state in self._states]
+        variables = [graph.variables[name] for name in self._variables]
+        results = self._execute(file, main, variables, values, folder)
+        shutil.rmtree(folder)
         return Run(
-            outputs, {name: self.layers[name].decode(results[t]) for name, t in zip(watch, watched, strict=True)}
+            [port.decode(results[tensor]) for port, tensor in zip(self.outputs, outputs, strict=False)],
+            {name: self.layers[name].decode(results[tensor]) for name, tensor in watched.items()},
+            [results[variable] for variable in variables],
         )
 
     def _execute(
-        self, file: Path, main: Block, values: Mapping[Tensor, np.ndarray], folder: Path
+        self, file: Path, main: Block, variables: list[Tensor], values: Mapping[Tensor, np.ndarray], folder: Path
     ) -> dict[Tensor, np.ndarray]:
         # It takes the folder of the job for that of the model, even where the model's path is absolute.
         if file.parent != folder:
             (folder / "model.tosa").symlink_to(file.resolve())
         job: dict[str, object] = {"tosa_file": "model.tosa"}
-        for key, tensors in (("ifm", main.inputs), ("ofm", main.outputs)):
-            job[f"{key}_name"] = [tensor.name for tensor in tensors]
-            job[f"{key}_file"] = [f"{key}{index}.npy" for index in range(len(tensors))]
-        if self._states:
-            job["variable_name"] = _variable_tensors(file, self._states)
-            job["variable_file"] = [f"ofm{len(main.outputs) + index}.npy" for index in range(len(self._states))]
-        for index, tensor in enumerate(main.inputs):
+        files: dict[str, dict[Tensor, str]] = {}
+        for key, tensors in (("ifm", main.inputs), ("ofm", main.outputs), ("variable", variables)):
+            names = [f"{key}{index}.npy" for index in range(len(tensors))]
+            files[key] = dict(zip(tensors, names, strict=True))
+            job |= {f"{key}_name": [tensor.name for tensor in tensors], f"{key}_file": names}
+        if variables:
+            job["variable_name"] = _variable_tensors(file, variables)
+        for tensor, name in files["ifm"].items():
             array = values[tensor].astype(tensor.dtype.numpy)
-            np.save(folder / f"ifm{index}.npy", array.view(np.uint8) if tensor.dtype is DType.FP8E5M2 else array)
+            np.save(folder / name, array.view(np.uint8) if tensor.dtype is DType.FP8E5M2 else array)
         (folder / "job.json").write_text(json.dumps(job))
         arguments = "--test_desc", folder / "job.json", "--tosa_level", "NONE"
         call_tool("tosa_reference_model", arguments, folder, self._worker.timeout)
         results = {}
-        for index, tensor in enumerate([*main.outputs, *self._states]):
-            if not (path := folder / f"ofm{index}.npy").exists():
+        for tensor, name in (files["ofm"] | files["variable"]).items():
+            if not (folder / name).exists():
                 raise RunFailure(f"it did not compute {tensor.name!r}")
-            results[tensor] = np.load(path).view(tensor.dtype.numpy).reshape([size or 0 for size in tensor.shape])
+            results[tensor] = np.load(folder / name).view(tensor.dtype.numpy).reshape(_sizes(tensor))
         return results
 
 
@@ -147,11 +176,43 @@ def for_written(written: Written, hub: Hub, worker: Worker) -> Runner:
 
 def ending_at(graph: Graph, ports: Sequence[Port]) -> Graph:
     main = graph.main
-    named = {t.name: t for t in (*(t for op in main.operators for t in op.outputs), *main.outputs)}
+    named = _results(main) | {tensor.name: tensor for tensor in main.outputs}
     outputs = [named[port.name] for port in ports]
-    steps = [Step(op.inputs, op.outputs, has_effects=bool(op.blocks or not op.outputs)) for op in main.operators]
-    operators = [main.operators[index] for index in needed(steps, outputs)]
+    operators = [main.operators[index] for index in needed(_steps(main), outputs)]
     return dataclasses.replace(graph, main=Block(main.name, main.inputs, outputs, operators))
+
+
+def _results(main: Block) -> dict[str, Tensor]:
+    return {tensor.name: tensor for op in main.operators for tensor in op.outputs}
+
+
+def _steps(main: Block) -> list[Step]:
+    return [Step(op.inputs, op.outputs, has_effects=bool(op.blocks or not op.outputs)) for op in main.operators]
+
+
+def _sizes(tensor: Tensor) -> list[int]:
+    return [size or 0 for size in tensor.shape]
+
+
+def _starting_from(graph: Graph, states: Mapping[str, np.ndarray]) -> Graph:
+    variables = dict(graph.variables)
+    for name, state in states.items():
+        old = variables[name]
+        variables[name] = dataclasses.replace(old, data=state.astype(old.dtype.numpy).reshape(_sizes(old)))
+    return dataclasses.replace(graph, variables=variables)
+
+
+def _with_shapes(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Graph:
+    """The reference model takes no dynamic dimensions, so it gets a copy of the graph that has none."""
+    if not any(None in tensor.shape for tensor in (*graph.main.inputs, *graph.main.outputs)):
+        return graph
+    weights = {id(tensor.data): tensor.data for op in graph.main.all_operators() for tensor in op.inputs}
+    fixed = copy.deepcopy(graph, weights)  # the weights count as copied already
+    try:
+        fix_shapes(fixed, shapes)
+    except UsageError as error:
+        raise RunFailure(str(error)) from error
+    return fixed
 
 
 def _variable_tensors(file: Path, variables: Sequence[Tensor]) -> list[str]:
@@ -167,11 +228,10 @@ def _own_probes(tensors: Mapping[str, Tensor]) -> list[Probe]:
     return [Probe(Port(name, dtype, shape), name, dtype, shape) for name, dtype, shape in kept]
 
 
-def _opened(main: Block, watched: Sequence[Tensor], stand_ins: Mapping[Tensor, Tensor]) -> Block:
-    """`main` with more outputs, and with new inputs that its operators read in the place of some tensors."""
-    if not watched:
-        return main
-    operators = [dataclasses.replace(op, inputs=[stand_ins.get(t, t) for t in op.inputs]) for op in main.operators]
+def _opened(main: Block, outputs: Sequence[Tensor], stand_ins: Mapping[Tensor, Tensor], *, prune: bool) -> Block:
+    """`main` with these outputs, and with new inputs that its operators read in the place of some tensors."""
+    kept = [main.operators[index] for index in needed(_steps(main), outputs, stand_ins)] if prune else main.operators
+    operators = [dataclasses.replace(op, inputs=[stand_ins.get(t, t) for t in op.inputs]) for op in kept]
     used = {tensor for op in operators for tensor in op.inputs}
     inputs = [*main.inputs, *filter(used.__contains__, stand_ins.values())]
-    return Block(main.name, inputs, list(dict.fromkeys([*main.outputs, *watched])), operators)
+    return Block(main.name, inputs, list(dict.fromkeys(outputs)), operators)

@@ -33,5 +33,5 @@ def _asymmetric(b: Builder, x: ir.Value, axes: list[int]) -> ir.Value:
     step = b.op("Div", _or_one(b, b.op("Sub", high, low)), 255)
     zero = b.cast(round_away(b, b.op("Sub", -128, b.op("Div", low, step))), np.float32)
     step = b.cast(step, np.float32)
-    codes = round_away(b, b.op("Add", b.op("Mul", x, b.op("Div", 1, step)), zero))
+    codes = b.op("Add", round_away(b, b.op("Mul", x, b.op("Div", 1, step))), zero)  # the order decides the ties
     return b.op("Mul", b.op("Sub", b.op("Clip", codes, -128, 127), zero), step)

@@ -61,7 +61,7 @@ def logic(n):
     x, y = (n.op("Round", n.op("Mul", n.input(*shape), 2.0)) for shape in ((5, 19), (19,)))
     tests = [n.op(kind, x, y) for kind in ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")]
     for kind in ("And", "Or", "Xor"):
-        n.op(kind, tests[2], tests[4])
+        n.op(kind, tests[2], n.op("LessOrEqual", x, 1.0))
     n.op("Not", n.op("Greater", x, 0.0))
     n.op("Where", n.op("Less", 0.0, y), x, n.weights(5, 1))
     n.op("Cast", n.op("Cast", x, to=TensorProto.BOOL), to=TensorProto.FLOAT)

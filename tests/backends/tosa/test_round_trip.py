@@ -35,7 +35,7 @@ def test_every_operator_and_type_gives_the_same_at_the_extremes(kind, tmp_path):
 @pytest.mark.parametrize("build", graphs.RUNNABLE)
 def test_arms_tools_accept_it_and_no_operator_is_added(build, to, tmp_path):
     source = saved(build(), tmp_path)
-    conversion = check(source, to, input_range=(1, 2))
+    conversion = check(source, to, input_range=(1, 2), constant=1)
     if to == "tosa":
         added = operators(conversion) - Counter(op.kind for op in every(build()))
         assert added.keys() <= {"IDENTITY"}
@@ -82,12 +82,13 @@ def test_custom_is_kept_with_a_note(tmp_path):
     assert not conversion.report.complete
 
 
-def test_inputs_that_the_source_leaves_undefined_do_not_fail_the_result(tmp_path):
+def test_inputs_that_the_source_leaves_undefined_are_no_check(tmp_path):
     s = Sketch()  # RESCALE with a shift of 2 is defined only within 2 of the zero point
     scale, zeros = (const([2**30], "int32"), const([2], "int8")), (const([100], "int8"), const([0], "int32"))
     s.op("RESCALE", s.input("int8", 20), *scale, *zeros, to="int32", **graphs.RESCALING)
     source = saved(s.graph(), tmp_path)
-    assert "rejects the inputs" in bridge.convert(source, tmp_path / "out.tosa").report.legs[1].reason
+    with pytest.raises(bridge.UncheckedError, match=r"undefined for these inputs.*--input-range"):
+        bridge.convert(source, tmp_path / "out.tosa")
     check(source, "tosa", exact=True, input_range=(99, 101))
 
 

@@ -28,8 +28,9 @@ def functions(n):
 def large_and_small_arguments(n):
     x = n.input(200)
     for scale in (1e-3, 60.0):
-        for kind in ("Atan", "Asinh", "Sinh", "Softplus", "Mish", "Gelu", "Round", "Softsign"):
+        for kind in ("Atan", "Asinh", "Sinh", "Softplus", "Mish", "Gelu", "Softsign"):
             n.op(kind, n.op("Mul", x, scale))
+    n.op("Round", n.op("Concat", n.op("Mul", x, 1e-3), n.op("Mul", x, 60.0), axis=0))
     n.op("Round", n.op("Div", n.op("Round", n.op("Mul", x, 20.0)), 2.0))  # ties
     n.op("Asinh", n.op("Mul", x, 1e30))
 

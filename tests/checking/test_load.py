@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bridge.checking.given import samples_from, save_samples
+from bridge.checking.inputs.load import load_samples, save_samples
 from bridge.errors import UsageError
 from bridge.hub.model import Port
 
@@ -20,14 +20,14 @@ def test_every_way_to_give_one_input(tmp_path):
         with (folder / f"{index}.NPY").open("wb") as file:
             np.save(file, sample)
     for given in (*tmp_path.iterdir(), CODES, [CODES], {IMAGE.name: CODES}):
-        found = np.array(samples_from(given, [IMAGE]))
+        found = np.array(load_samples(given, [IMAGE])[0])
         assert (found.dtype, found[:, 0].tolist()) == (np.int8, CODES.tolist()), given
 
 
 def test_saved_samples_come_back(tmp_path):
     samples = [[codes, np.array(7 + index, np.int32)] for index, codes in enumerate(CODES)]
     save_samples(tmp_path / "saved.npz", [IMAGE, COUNT], samples)
-    np.testing.assert_equal(samples_from(tmp_path / "saved.npz", [IMAGE, COUNT]), samples)
+    np.testing.assert_equal(load_samples(tmp_path / "saved.npz", [IMAGE, COUNT])[0], samples)
 
 
 @pytest.mark.parametrize(
@@ -43,10 +43,10 @@ def test_saved_samples_come_back(tmp_path):
 )
 def test_inputs_that_do_not_fit_are_named(given, cause):
     with pytest.raises(UsageError, match=cause):
-        samples_from(given, [IMAGE, COUNT])
+        load_samples(given, [IMAGE, COUNT])
 
 
 def test_pickles_are_not_loaded(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
     with pytest.raises(UsageError, match="plain numbers"):
-        samples_from(tmp_path / "objects.npy", [COUNT])
+        load_samples(tmp_path / "objects.npy", [COUNT])

@@ -9,12 +9,13 @@ from types import ModuleType
 from bridge import formats
 from bridge.backends.ncnn.manifest import Manifest, companions
 from bridge.backends.ncnn.net import natural
-from bridge.checking.pairing import pair, partners
-from bridge.checking.runner import NoRuntime, NotRunnable, Runner
+from bridge.checking.alignment.interface import pair, partners
+from bridge.checking.half_precision import has_half_weights
+from bridge.checking.runtimes.base import NoRuntime, NotRunnable, Runner
 from bridge.checking.runtimes.ncnn import NcnnRunner
-from bridge.checking.runtimes.ncnn_files import ParamFile, is_param
+from bridge.checking.runtimes.ncnn_files import ParamFile, has_rounded_weights, is_param
 from bridge.checking.runtimes.onnx import for_hub
-from bridge.checking.worker import Worker
+from bridge.checking.runtimes.worker import Worker
 from bridge.errors import InvalidModelError, UnsupportedError, UsageError
 from bridge.files import ModelFile
 from bridge.frontends.shapes import input_shapes
@@ -24,12 +25,18 @@ from bridge.options import Options
 
 
 @dataclass
-class Subject:
+class LoadedModel:
     file: ModelFile
     runner: Runner
     source: formats.Source | None = None  # ncnn has no frontend
     hub: Hub | None = None
     is_bare: bool = False  # an ncnn model without a manifest, whose outputs have no known shapes
+
+    @property
+    def has_half_weights(self) -> bool:
+        if self.hub is None:
+            return has_rounded_weights(companions(self.file.path)[0])
+        return has_half_weights(self.hub)
 
     @property
     def title(self) -> str:
@@ -48,14 +55,14 @@ def runtime_of(name: str) -> ModuleType:
     return importlib.import_module(f"bridge.checking.runtimes.{name}")
 
 
-def open_subject(
+def load_model(
     file: ModelFile, options: Options, worker: Worker, like: Sequence[Port] = (), layout: str | None = None
-) -> Subject:
+) -> LoadedModel:
     """An ncnn file without a manifest has its input shapes from the user, or from the model that it is `like`."""
     return _open_ncnn(file, options, worker, like, layout) if is_param(file) else _open_source(file, options, worker)
 
 
-def _open_source(file: ModelFile, options: Options, worker: Worker) -> Subject:
+def _open_source(file: ModelFile, options: Options, worker: Worker) -> LoadedModel:
     source, hub = formats.load(file, None, options)
     try:
         runner = runtime_of(source.name).for_source(file, hub, options, worker)
@@ -64,10 +71,12 @@ def _open_source(file: ModelFile, options: Options, worker: Worker) -> Subject:
         runner.caveat = f"{file.path.name} has no runtime of its own here, so bridge's reading of it ran in onnxruntime"
     except NotRunnable as error:
         raise UnsupportedError(f"{file.path} cannot be run: {error}") from error
-    return Subject(file, runner, source, hub)
+    return LoadedModel(file, runner, source, hub)
 
 
-def _open_ncnn(file: ModelFile, options: Options, worker: Worker, like: Sequence[Port], layout: str | None) -> Subject:
+def _open_ncnn(
+    file: ModelFile, options: Options, worker: Worker, like: Sequence[Port], layout: str | None
+) -> LoadedModel:
     param, weights = ParamFile(file), companions(file.path)[0]
     file.others.extend(companions(file.path))
     if not weights.is_file():
@@ -79,7 +88,7 @@ def _open_ncnn(file: ModelFile, options: Options, worker: Worker, like: Sequence
         inputs = [_blob(name, shape) for name, shape in zip(param.inputs, shapes, strict=True)]
         manifest = Manifest(inputs, [_blob(name, (None,)) for name in param.outputs], [])
     probes = [_blob(name, (None,), Origin(kind, name)) for name, kind in param.inner.items()]
-    return Subject(file, NcnnRunner(file.path, manifest, probes, worker), is_bare=is_bare)
+    return LoadedModel(file, NcnnRunner(file.path, manifest, probes, worker), is_bare=is_bare)
 
 
 def manifest_of(file: ModelFile) -> Manifest | None:
@@ -103,13 +112,19 @@ def _input_shapes(param: ParamFile, options: Options, like: Sequence[Port], layo
     ports = [Port(name, FLOAT32, shape or ()) for name, shape in stated]
     shapes = {}
     for index, place in partners(like, ports, "input").items():
-        ours, hint = without_dynamic_batch(like[index]), stated[place][1]
-        if hint is not None and len(hint) + 1 == len(ours.shape):
+        reference, hint = without_dynamic_batch(like[index]), stated[place][1]
+        if hint is not None and len(hint) + 1 == len(reference.shape):
             hint = (1, *hint)
-        found = pair(ours, dataclasses.replace(ports[place], shape=hint or (None,) * len(ours.shape)), place, layout)
+        found = pair(
+            reference, dataclasses.replace(ports[place], shape=hint or (None,) * len(reference.shape)), place, layout
+        )
         if found is None:
-            raise UsageError(f"input {ours.name!r} is {show(ours.shape)}, which does not fit ncnn's {show(hint or ())}")
+            raise UsageError(
+                f"input {reference.name!r} is {show(reference.shape)}, which does not fit ncnn's {show(hint or ())}"
+            )
         if None in found.shape:
-            raise UsageError(f"input {ours.name!r} is {show(ours.shape)}; ncnn needs its sizes, from --input-shape")
+            raise UsageError(
+                f"input {reference.name!r} is {show(reference.shape)}; ncnn needs its sizes, from --input-shape"
+            )
         shapes[place] = natural([found.shape[axis] or 1 for axis in found.perm])
     return [shapes[place] for place in sorted(shapes)]

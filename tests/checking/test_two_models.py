@@ -69,7 +69,7 @@ def test_rounding_drift_raises_no_alarm(tmp_path, source, to, quant):
     model = MODELS / f"digits_int8.{source}"
     result = bridge.convert(model, tmp_path, to=to, quant=quant, verify=False).files[0]
     report = bridge.verify(result, model, layers=True, samples=4)
-    assert report.passed, report
+    assert report.passed, f"{report}\n{report.tables(layers=True)}"
     assert len(report.legs[0].layers) >= 6
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from bridge.checking.report import Difference, Leg, Report
+from bridge.checking.report import Comparison, Difference, Report
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1c2330; --faint: #657084; --line: #d5dae3; --paper: #fff;
@@ -34,7 +34,7 @@ _MOST_HISTOGRAMS = 12
 
 
 def render(report: Report) -> str:
-    tone = "bad" if not report.passed else "good" if report.complete else "drift"
+    tone = "bad" if report.differs else "good" if report.complete else "drift"
     parts = [
         _HEAD,
         f"<title>bridge: {escape(report.verdict)}</title>",
@@ -44,7 +44,7 @@ def render(report: Report) -> str:
     return "\n".join([*parts, *map(_section, report.legs), "</html>\n"])
 
 
-def _section(leg: Leg) -> str:
+def _section(leg: Comparison) -> str:
     fault, tone = leg.first_fault, "bad" if leg.passed is False else ""
     parts = [
         f"<h2>{escape(leg.reference)} vs {escape(leg.candidate)}</h2>",
@@ -54,9 +54,9 @@ def _section(leg: Leg) -> str:
         parts += ["<h3>Outputs, end to end</h3>", _table(leg.output_rows(), [False] * len(leg.outputs))]
     if leg.layers:
         legend = (
-            '<span class="own">&#9679; on the reference\'s own inputs</span>, '
+            '<span class="own">&#9679; isolated error</span>, '
             '<span class="bad">&#9679; beyond its limit</span>, '
-            '<span class="drift">&#9473; in a plain run</span>, where errors spread. '
+            '<span class="drift">&#9473; accumulated error</span>. '
             "A fault shows in the dots; rounding drift only in the line."
         )
         table = _table(leg.layer_rows(), [not layer.passed for layer in leg.layers])

@@ -1,0 +1,184 @@
+"""Compares two models: end to end, and layer by layer where that cannot decide. `verdict.py` has the reasoning."""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bridge.checking.differences import Comparer, Measured
+from bridge.checking.lineage import Jump
+from bridge.checking.report import Comparison, Difference
+from bridge.checking.runtimes.base import Run
+from bridge.checking.verdict import Evidence, Verdict, decide
+from bridge.progress import announce
+
+# How many values of a sample may be next to a tie by chance: a share, which grows with the numbers that are rounded.
+_BY_CHANCE, _BY_CHANCE_PER_UNIT = 2e-3, 4e-6
+_MOST_SWAPS = 16  # outputs that are looked for in the places of the others
+_UNSTABLE = (
+    "float noise alone moves the reference's output {!r} as far as the models are apart, on every input; "
+    "give real inputs with --inputs, or a limit with --atol"
+)
+
+
+@dataclass(frozen=True)
+class _Explanation:
+    cause: str = ""  # of the gap; empty if nothing explains it
+    faults: Sequence[Difference] = ()  # roundings that flip too often
+    unstable: Sequence[str] = ()
+
+
+def compare(
+    comparison: Comparison,
+    comparer: Comparer,
+    actual: Sequence[Run],
+    *,
+    is_informative: bool,
+    detailed: bool,
+    align: Callable[[Comparer], Comparer] | None = None,
+) -> None:
+    """Fills in `comparison`. `actual` are the candidate's plain runs; `align` finds the layers that both have."""
+    outputs = _with_swaps(comparer.end_to_end(actual), actual, comparer.expected)
+    unstable = _unstable(outputs, comparer)
+    evidence = Evidence(
+        has_gap=not _all_pass(outputs),
+        has_users_limit=comparer.tolerance.is_given,
+        needs_layers=comparer.is_approximate or not is_informative,
+    )
+    layers: list[Difference] = []
+    explanation = _Explanation()
+    if evidence.has_gap or detailed or (evidence.needs_layers and not evidence.has_users_limit):
+        comparer = align(comparer) if align else comparer
+        announce("comparing layer by layer")
+        layers = comparer.isolated
+        if evidence.has_gap and _all_pass(layers) and not evidence.has_users_limit:
+            explanation = _explain(comparer)
+            flipped = {fault.name: fault for fault in explanation.faults}
+            layers, unstable = [flipped.get(layer.name, layer) for layer in layers], [*unstable, *explanation.unstable]
+    evidence = replace(
+        evidence,
+        has_wrong_layer=not _all_pass(layers),
+        is_explained=bool(explanation.cause),
+        is_unstable=bool(unstable),
+    )
+    comparison.verdict = decide(evidence)
+    if layers and (detailed or not comparison.passed):
+        layers = _with_accumulated_errors(layers, outputs, comparer)
+    if comparison.verdict is Verdict.UNCHECKED:
+        comparison.reason = _UNSTABLE.format(unstable[0])
+    elif comparison.passed:
+        outputs, layers = _excused(outputs, explanation.cause), _excused(layers, "the outputs are within their limits")
+    else:
+        comparison.first_fault = _culprit(layers, outputs, comparer)
+    comparison.outputs, comparison.layers = outputs, layers
+
+
+def _explain(comparer: Comparer) -> _Explanation:
+    """Pins only what may be off, and sees whether the gap closes. Every layer has passed in isolation.
+
+    A rounding or a pick that is right on the reference's operands, and flips on operands that are within their limits,
+    is next to its tie.
+    """
+    approximate = {name for name, port in comparer.bounds.items() if port.is_approximate}
+    jumping = {name for name in comparer.bounds if comparer.lineage(name).jump} - approximate
+    if not (approximate or jumping):
+        return _Explanation()
+    pinned = (approximate | jumping | _parents(comparer, approximate)) & set(comparer.layers)
+    watched = pinned | _parents(comparer, jumping)
+    if not jumping and pinned.issuperset(comparer.float_layers):  # integers that are right in isolation stay so
+        measured = comparer.isolation
+    else:
+        announce("looking for the cause of the gap")
+        measured = comparer.sweep([name for name in comparer.layers if name in watched], pinned)
+    ties, faults = [], []
+    for each in measured:
+        if each.difference.passed:
+            continue
+        if each.name not in jumping:
+            return _Explanation()
+        if problem := _too_many_flips(each, comparer.lineage(each.name).jump):
+            faults.append(replace(each.difference, problem=problem))
+        ties.append(each.difference)
+    if faults:
+        return _Explanation(faults=faults)
+    unstable = _unstable([each.difference for each in measured if each.gauge.is_output], comparer)
+    if ties:
+        return _Explanation(f"values next to a tie in {ties[0].operator} {ties[0].name!r}", unstable=unstable)
+    if not approximate:
+        return _Explanation()
+    cause = "half-precision weights" if comparer.tolerance.half_weights else "the layers' rounding"
+    return _Explanation(cause, unstable=unstable)
+
+
+def _parents(comparer: Comparer, names: Iterable[str]) -> set[str]:
+    return {parent for name in names for parent in comparer.lineage(name).parents}
+
+
+def _too_many_flips(measured: Measured, jump: Jump) -> str:
+    """Whole numbers lie on their ties, so an operator that is a hair off moves them all: 255 / 255 * 255 to 254."""
+    for each in measured.measurements if jump is Jump.ROUNDING else ():
+        if each.beyond > max(1, (_BY_CHANCE + _BY_CHANCE_PER_UNIT * each.scale) * each.count):
+            return f"has {each.beyond} of {each.count} values on the other side of a tie, too many for chance"
+    return ""
+
+
+def _unstable(outputs: Iterable[Difference], comparer: Comparer) -> list[str]:
+    return [output.name for output in outputs if output.left_out == len(comparer.samples)]
+
+
+def _excused(differences: Iterable[Difference], excuse: str) -> list[Difference]:
+    return [each if each.passed else replace(each, passed=True, excuse=excuse) for each in differences]
+
+
+def _culprit(layers: Sequence[Difference], outputs: Sequence[Difference], comparer: Comparer) -> Difference | None:
+    """Among the wrong layers that lead to a wrong output, the first whose error is of the order of the largest."""
+    wrong = [layer for layer in layers if not layer.passed]
+    upstream = {output.name for output in outputs if not output.passed}
+    pending = list(upstream)
+    while pending:
+        parents = set(comparer.lineage(pending.pop()).parents) - upstream
+        upstream |= parents
+        pending += parents
+    suspects = [layer for layer in wrong if layer.name in upstream and comparer.hub is not None] or wrong
+    largest = max((layer.share for layer in suspects), default=0.0)
+    return next((layer for layer in suspects if layer.problem or layer.share >= largest / 10), None)
+
+
+def _with_accumulated_errors(
+    layers: Sequence[Difference], outputs: Sequence[Difference], comparer: Comparer
+) -> list[Difference]:
+    """How far each layer and its inputs are off when errors spread."""
+    sizes = {output.name: output.size for output in outputs} | comparer.accumulated()
+    found = []
+    for layer in layers:
+        parents = comparer.lineage(layer.name).parents
+        input_error = max((sizes[name] for name in parents), default=0.0)
+        found.append(replace(layer, drift=sizes[layer.name], parents=parents, parents_drift=input_error))
+    return found
+
+
+def _with_swaps(outputs: list[Difference], actual: Sequence[Run], expected: Sequence[Run]) -> list[Difference]:
+    """Says so where an output has come out in the place of another."""
+    failed = [index for index, output in enumerate(outputs) if not output.passed]
+    for index in failed[:_MOST_SWAPS]:
+        if (other := _swapped_with(actual, expected, index, failed)) is not None:
+            outputs[index] = replace(outputs[index], problem=f"is in the place of the output {outputs[other].name!r}")
+    return outputs
+
+
+def _swapped_with(actual: Sequence[Run], expected: Sequence[Run], index: int, places: Collection[int]) -> int | None:
+    """Which of the other `places` holds what is expected at `index`, if one is far nearer than its own."""
+
+    @functools.cache
+    def gap(place: int) -> float:
+        pairs = [(a.result(place).ravel(), b.result(index).ravel()) for a, b in zip(actual, expected, strict=True)]
+        return sum(np.abs(a.astype(np.float64) - b).sum() if a.size == b.size else np.inf for a, b in pairs)
+
+    with np.errstate(invalid="ignore"):
+        nearer = [place for place in places if place != index and gap(place) < gap(index) / 10 < np.inf]
+    return min(nearer, key=gap, default=None)
+
+
+def _all_pass(differences: Iterable[Difference]) -> bool:
+    return all(difference.passed for difference in differences)

@@ -1,0 +1,197 @@
+"""Runs a reference and a candidate side by side, with some of the candidate's layers pinned, and measures both."""
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bridge.checking.batches import BatchedRun, plan
+from bridge.checking.half_precision import with_half_weights
+from bridge.checking.lineage import UNKNOWN, Lineage, lineages
+from bridge.checking.measurement import Gauge, Measurement, Noise
+from bridge.checking.noise import NoiseModel
+from bridge.checking.report import Difference
+from bridge.checking.runtimes.base import Request, Run, Runner, Sample, Tensors
+from bridge.checking.tolerance import Tolerance, movements, without_masks
+from bridge.hub.model import Hub, Port
+from bridge.hub.values import is_float
+
+
+@dataclass
+class Measured:
+    """One tensor, over all samples."""
+
+    gauge: Gauge
+    read: Callable[[Run], np.ndarray]
+    measurements: list[Measurement] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.gauge.port.name
+
+    @functools.cached_property
+    def difference(self) -> Difference:
+        return self.gauge.summarize(self.measurements)
+
+
+@dataclass
+class Comparer:
+    reference: Runner
+    candidate: Runner
+    samples: Sequence[Sample]
+    expected: Sequence[Run]  # the reference's plain runs
+    tolerance: Tolerance
+    hub: Hub | None  # the reference's, to tell what lies between the layers
+    noise: NoiseModel
+    states: Sequence[Port] = ()  # if the two models have the same ones, and show them
+
+    @functools.cached_property
+    def layers(self) -> list[str]:
+        """Those that both models show."""
+        return [name for name in self.candidate.layers if name in self.reference.layers]
+
+    @property
+    def float_layers(self) -> list[str]:
+        return [name for name in self.layers if is_float(self.candidate.layers[name].dtype)]
+
+    @property
+    def is_approximate(self) -> bool:
+        ports = [*self.candidate.layers.values(), *self.candidate.outputs, *self.states]
+        return any(port.is_approximate for port in ports)
+
+    def lineage(self, name: str) -> Lineage:
+        return self._lineages.get(name, UNKNOWN)
+
+    @functools.cached_property
+    def _lineages(self) -> dict[str, Lineage]:
+        return lineages(self.hub, set(self.layers)) if self.hub else {}
+
+    @functools.cached_property
+    def bounds(self) -> dict[str, Port]:
+        """Each layer, output and state, with its error bound."""
+        found = {name: self._bounded(self.candidate.layers[name]) for name in self.layers}
+        results = map(self._bounded, (*self.candidate.outputs, *self.states))
+        return found | {port.name: port for port in results if port.is_approximate or port.name not in found}
+
+    def _bounded(self, port: Port) -> Port:
+        return with_half_weights(port) if self.tolerance.half_weights and self.lineage(port.name).has_weights else port
+
+    def end_to_end(self, actual: Sequence[Run]) -> list[Difference]:
+        results = self._results(bounded=False)
+        # Beside a declared approximation, float noise is too small to matter here.
+        is_exact = not (self.is_approximate or self.tolerance.half_weights)
+        self._measure(results, self.samples, actual, self.expected, [{}] * len(actual) if is_exact else None)
+        return [each.difference for each in results]
+
+    @functools.cached_property
+    def isolation(self) -> list[Measured]:
+        """Each layer and output, computed from the reference's own tensors."""
+        return self.sweep(self.layers, set(self.layers))
+
+    @property
+    def isolated(self) -> list[Difference]:
+        """With an output that is also a layer only once, unless it fails."""
+        layers = set(self.layers)
+        shown = (m for m in self.isolation if not (m.gauge.is_output and m.name in layers and m.difference.passed))
+        return [each.difference for each in shown]
+
+    def accumulated(self) -> dict[str, float]:
+        """The error of each layer when nothing is pinned."""
+        return {each.name: each.difference.size for each in self.sweep(self.layers, (), judges=False)}
+
+    def sweep(self, watch: Sequence[str], pinned: Collection[str], *, judges: bool = True) -> list[Measured]:
+        """The layers of `watch`. One that `judges` also has the outputs, and allows error bounds and noise."""
+        layers = {name: self._layer(name, bounded=judges) for name in watch}
+        results = self._results(bounded=True) if judges else []
+        has_state = self.reference.has_state or self.candidate.has_state
+        ports = {name: self.candidate.layers[name] for name in watch}
+        schedule = plan(ports, self.samples, has_state=has_state)
+        for group in schedule.groups:
+            samples, plain = [self.samples[i] for i in group], [self.expected[i] for i in group]
+            reference = BatchedRun(self.reference, samples, schedule.batches, with_outputs=has_state)
+            candidate = BatchedRun(self.candidate, samples, schedule.batches, with_outputs=judges or has_state)
+            for batch in schedule.batches:
+                earlier = reference.kept
+                tensors = [run.tensors for run in reference.advance()]
+                actual = candidate.advance(tensors, pinned, self._start_states() if judges else ())
+                expected = [replace(run, tensors=each) for run, each in zip(plain, tensors, strict=True)]
+                pins = [
+                    {k: x for k, x in (a | b).items() if k in pinned} for a, b in zip(earlier, tensors, strict=True)
+                ]
+                measured = [layers[name] for name in batch] + (results if batch is schedule.batches[-1] else [])
+                self._measure(measured, samples, actual, expected, pins if judges else None)
+                del earlier, tensors, actual, expected, pins  # before the next batch takes their place
+        return [*layers.values(), *results]
+
+    def _start_states(self) -> list[list[np.ndarray]]:
+        """The reference's state before each step, so that errors do not spread from one step to the next."""
+        if not self.states or self.hub is None:
+            return []
+        return [[state.initial for state in self.hub.states], *(run.states for run in self.expected[:-1])]
+
+    def _layer(self, name: str, *, bounded: bool) -> Measured:
+        gauge = Gauge(self._bounded(self.candidate.layers[name]), self.tolerance, is_output=False, bounded=bounded)
+        return Measured(gauge, lambda run: run.tensors[name])
+
+    def _results(self, *, bounded: bool) -> list[Measured]:
+        def read(run: Run, index: int) -> np.ndarray:
+            """A state is only fed back, so its shape is the target's own business."""
+            return run.result(index) if index < len(self.candidate.outputs) else run.result(index).ravel()
+
+        ports = map(self._bounded, (*self.candidate.outputs, *self.states))
+        gauges = (Gauge(port, self.tolerance, is_output=True, bounded=bounded) for port in ports)
+        return [Measured(gauge, functools.partial(read, index=index)) for index, gauge in enumerate(gauges)]
+
+    def _measure(
+        self,
+        tensors: Sequence[Measured],
+        samples: Sequence[Sample],
+        actual: Sequence[Run],
+        expected: Sequence[Run],
+        pinned: Sequence[Tensors] | None,
+    ) -> None:
+        """A float tensor that fails is measured again with an allowance for noise, unless `pinned` is None."""
+        failing = []
+        for each in tensors:
+            found = _measurements(each, actual, expected, [None] * len(samples))
+            if pinned is not None and each.gauge.takes_noise and any(one.beyond for one in found):
+                failing.append(each)
+            else:
+                each.measurements += found
+        if not failing:
+            return
+        watch = [each.name for each in failing if not each.gauge.is_output]
+        request = Request(watch, pinned or (), with_outputs=len(watch) < len(failing))
+        tolerance = replace(self.tolerance, half_weights=self.tolerance.half_weights and failing[0].gauge.bounded)
+        draws = self.noise.draw(samples, request, tolerance)
+        largest = [*map(_largest_float, samples)]
+        for each in failing:
+            found_draws = [self._draw_of(each, run) for run in draws] if draws else [None] * len(samples)
+            each.measurements += _measurements(each, actual, expected, [*map(Noise, found_draws, largest)])
+
+    def _draw_of(self, measured: Measured, draws: Run) -> np.ndarray | None:
+        """The hub may have more outputs than are compared, and fewer layers."""
+        if not measured.gauge.is_output:
+            return draws.tensors.get(measured.name)
+        place = self._hub_places.get(measured.name)
+        if place is None:
+            return None
+        return draws.result(place) if place < len(draws.outputs) else draws.result(place).ravel()
+
+    @functools.cached_property
+    def _hub_places(self) -> dict[str, int]:
+        return {port.name: index for index, port in enumerate([*(self.hub.outputs if self.hub else ()), *self.states])}
+
+
+def _measurements(
+    measured: Measured, actual: Sequence[Run], expected: Sequence[Run], noises: Sequence[Noise | None]
+) -> list[Measurement]:
+    references = [measured.read(run) for run in expected]
+    moved = movements(references) if is_float(measured.gauge.port.dtype) else [None] * len(references)
+    return list(map(measured.gauge.measure, map(measured.read, actual), references, moved, noises))
+
+
+def _largest_float(sample: Sample) -> float:
+    floats = (np.nan_to_num(np.abs(x.astype(np.float32)), posinf=0) for x in sample if is_float(x.dtype))
+    return max((float(without_masks(x).max(initial=0)) for x in floats), default=0.0)

@@ -1,0 +1,202 @@
+"""Chooses inputs that prove something: the model takes them, and its outputs are finite and move."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bridge.checking.inputs.generate import SPARE_STYLES, STYLES, TAME_STYLES, Generator
+from bridge.checking.inputs.load import load_samples
+from bridge.checking.inputs.sizes import Shapes, Sizes
+from bridge.checking.lineage import moved_by_inputs
+from bridge.checking.runtimes.base import Request, Run, Runner, Sample
+from bridge.checking.runtimes.worker import RunFailure, Uncheckable
+from bridge.hub import kinds
+from bridge.hub.model import Hub, Port, show
+from bridge.hub.values import inputs_of, is_float, mark_of, origin_of
+from bridge.options import CheckOptions
+from bridge.text import counted
+
+_FEWEST_STEPS = 3  # of a model with state
+_FEWEST_INTEGERS = 64  # fewer classes or flags may agree by chance
+_STRIDE = 32  # an image is cut to multiples of it, if the model does not take it as it is
+_NAMES_SHOWN = 4
+
+
+class NoInputs(Uncheckable):
+    """The model loads, and rejects all inputs that it was offered."""
+
+    def __init__(self, cause: RunFailure, *, are_given: bool) -> None:
+        what = "the model rejects the given inputs" if are_given else "no inputs were found that the model takes"
+        way_out = "give others" if are_given else "give real ones with --inputs, or set --input-shape or --input-range"
+        super().__init__(f"{what} ({cause}); {way_out}")
+        self.cause = cause
+
+
+@dataclass
+class InputSet:
+    samples: list[Sample]
+    runs: list[Run]  # of the model that they were chosen for
+    notes: list[str] = field(default_factory=list)
+    is_informative: bool = True  # outputs that agree on them are good evidence
+
+
+def inputs_to_run(ports: Sequence[Port], hub: Hub | None, options: CheckOptions, runner: Runner) -> InputSet:
+    """All of one size, and each from the initial state. Raises NoInputs, or RunFailure if the model does not load."""
+    chooser = _Chooser(ports, hub, options, runner)
+    found = chooser.given() if options.inputs is not None else chooser.generated(options.samples, sizes=1)
+    if runner.has_state:
+        found.runs = [run for sample in found.samples for run in runner.run([sample])]
+    return found
+
+
+def inputs_to_compare(ports: Sequence[Port], hub: Hub | None, options: CheckOptions, runner: Runner) -> InputSet:
+    """For a model with state they are consecutive steps. It also raises Uncheckable if they could show nothing."""
+    chooser = _Chooser(ports, hub, options, runner)
+    count = max(options.samples, _FEWEST_STEPS if runner.has_state else 1)
+    found = chooser.given() if options.inputs is not None else chooser.generated(count, sizes=min(count, 2))
+    if runner.has_state:
+        found.samples = list(itertools.islice(itertools.cycle(found.samples), max(len(found.samples), _FEWEST_STEPS)))
+        found.runs = runner.run(found.samples)
+    _require_numbers(found)
+    still = chooser.still_parts(found.samples, found.runs)
+    if still and options.inputs is None and not runner.has_state:
+        still = chooser.add_spares(found, still)
+    if still:
+        more = f" and {len(still) - _NAMES_SHOWN} more" if len(still) > _NAMES_SHOWN else ""
+        way_out = "give real ones with --inputs" if options.inputs is None else "give others too"
+        found.notes.append(f"{', '.join(still[:_NAMES_SHOWN])}{more} did not move with the inputs; {way_out}")
+    outputs = [x for run in found.runs for x in run.outputs]
+    has_floats = any(is_float(port.dtype) for port in runner.outputs)
+    found.is_informative = not still and (has_floats or sum(x.size for x in outputs) >= _FEWEST_INTEGERS)
+    return found
+
+
+def _require_numbers(found: InputSet) -> None:
+    def is_void(arrays: Sequence[np.ndarray]) -> bool:
+        return any(x.size for x in arrays) and all(np.isnan(x.astype(np.float32)).all() for x in arrays)
+
+    with np.errstate(all="ignore"):
+        if all(is_void([x for x in sample if is_float(x.dtype)]) for sample in found.samples):
+            raise Uncheckable("the inputs are all NaN, so they show nothing; give real ones with --inputs")
+        if all(is_void(run.outputs) for run in found.runs):
+            raise Uncheckable("the reference's outputs are all NaN; give inputs that it can compute with --inputs")
+
+
+class _Chooser:
+    def __init__(self, ports: Sequence[Port], hub: Hub | None, options: CheckOptions, runner: Runner) -> None:
+        self._ports, self._hub, self._options, self._runner = ports, hub, options, runner
+        self._generator = Generator(ports, hub, options)
+        self._failure: RunFailure | None = None  # the first
+
+    def _attempt(self, samples: Sequence[Sample]) -> list[Run | None]:
+        """None for a sample that the model rejects."""
+        try:
+            return list(self._runner.run(samples))
+        except RunFailure as error:
+            if self._failure is None:
+                self._runner.run([])  # raises if the inputs are not the cause
+                self._failure = error
+        return [run for sample in samples for run in self._attempt([sample])] if len(samples) > 1 else [None]
+
+    def _no_inputs(self) -> NoInputs:
+        return NoInputs(
+            self._failure or RunFailure("its sizes are too large"), are_given=self._options.inputs is not None
+        )
+
+    def given(self) -> InputSet:
+        for multiple in (1, _STRIDE):
+            samples, notes = load_samples(self._options.inputs, self._ports, self._options.input_range, multiple)
+            if all(runs := self._attempt(samples)):
+                return InputSet(samples, [run for run in runs if run], notes)
+            if all(None not in port.shape for port in self._ports):
+                break
+        raise self._no_inputs()
+
+    def generated(self, count: int, *, sizes: int) -> InputSet:
+        """A sample that the model rejects, or answers with NaN or infinity, gives way to a tamer one."""
+        notes: list[str] = []
+        found = self._find_sizes(sizes, notes)
+        ladders = [self._generator.fallbacks(STYLES[slot % len(STYLES)]) for slot in range(count)]
+        chosen: dict[int, tuple[Sample, Run]] = {}
+        pending = list(range(count))
+        for rung in range(len(ladders[0])):
+            shapes = [found[(slot + slot // len(STYLES)) % len(found)] for slot in pending]
+            samples = [
+                self._generator.sample(ladders[i][rung], s, i, rung) for i, s in zip(pending, shapes, strict=True)
+            ]
+            for slot, sample, run in zip(pending, samples, self._attempt(samples), strict=True):
+                if run and (slot not in chosen or _finite_share(run) > _finite_share(chosen[slot][1])):
+                    chosen[slot] = sample, run
+            if not (pending := [slot for slot in pending if slot not in chosen or _finite_share(chosen[slot][1]) < 1]):
+                break
+        if not chosen:
+            raise self._no_inputs()
+        kept = [chosen[slot] for slot in sorted(chosen)]
+        kept = [(sample, run) for sample, run in kept if _finite_share(run) == 1] or kept
+        if len(kept) < count:
+            notes.append(f"the model cannot compute {counted(count - len(kept), 'generated input')}, now left out")
+        return InputSet([sample for sample, _ in kept], [run for _, run in kept], notes)
+
+    def _find_sizes(self, count: int, notes: list[str]) -> list[Shapes]:
+        sizes = Sizes(self._ports, self._generator.roles, self._hub)
+        if not sizes.are_open:
+            return sizes.find(lambda shapes: True, 1)
+        for style in (STYLES[0], TAME_STYLES[1], TAME_STYLES[2]):  # it may have rejected the values, not the sizes
+
+            def accepts(shapes: Shapes, style=style) -> bool:  # type: ignore[no-untyped-def]
+                return all(self._attempt([self._generator.sample(style, shapes)]))
+
+            if found := sizes.find(accepts, count):
+                if len(found) < count:
+                    shown = ", ".join(map(show, found[0]))
+                    notes.append(f"the model took only one of the sizes that were tried: {shown}")
+                return found
+        raise self._no_inputs()
+
+    def add_spares(self, found: InputSet, still: list[str]) -> list[str]:
+        """Adds the samples that move something more, and returns what is still left."""
+        shapes = [x.shape for x in found.samples[0]]
+        spares = [self._generator.sample(style, shapes, 0, 0, index) for index, style in enumerate(SPARE_STYLES)]
+        for sample, run in zip(spares, self._attempt(spares), strict=True):
+            if still and run and _finite_share(run) == 1:
+                left = self.still_parts([*found.samples, sample], [*found.runs, run])
+                if len(left) < len(still):
+                    found.samples, found.runs, still = [*found.samples, sample], [*found.runs, run], left
+        return still
+
+    def still_parts(self, samples: Sequence[Sample], runs: Sequence[Run]) -> list[str]:
+        """The outputs and the conditions of branches that depend on the inputs, and were the same for all samples."""
+        if len({tuple(x.shape for x in sample) for sample in samples}) == len(samples) or not self._ports:
+            return []
+        hub, ports = self._hub, self._runner.outputs
+        moved = moved_by_inputs(hub) if hub else set()
+        places = [index for index in range(len(ports)) if hub is None or hub.graph.outputs[index] in moved]
+        still = [f"output {ports[i].name!r}" for i in places if _is_constant([run.outputs[i] for run in runs])]
+        for node in hub.graph if hub else ():
+            if node.op_type != "If" or (condition := inputs_of(node)[0]) not in moved:
+                continue
+            while (source := condition.producer()) and source.op_type in kinds.RESHAPES | {"Identity"}:
+                condition = inputs_of(source)[0]
+            arguments = list(hub.graph.inputs)[: len(self._ports)] if hub else []
+            if (mark := mark_of(condition)) and mark.name in self._runner.layers:
+                values = [run.tensors[mark.name] for run in self._runner.run(samples, Request([mark.name]))]
+            else:
+                values = [sample[arguments.index(condition)] for sample in samples] if condition in arguments else []
+            if values and _is_constant(values):
+                still.append(f"the branch of {origin_of(node).kind} {origin_of(node).name!r}")
+        return still
+
+
+def _is_constant(arrays: Sequence[np.ndarray]) -> bool:
+    """Among those of one shape. If no two have the same, their shape has moved."""
+    first: dict[tuple[int, ...], np.ndarray] = {}
+    is_repeated = all(np.array_equal(first.setdefault(x.shape, x), x, equal_nan=x.dtype.kind == "f") for x in arrays)
+    return is_repeated and len(first) < len(arrays) and len(first) <= 2
+
+
+def _finite_share(run: Run) -> float:
+    floats = [x for x in run.outputs if is_float(x.dtype)]
+    count = sum(x.size for x in floats)
+    return sum(int(np.count_nonzero(np.isfinite(x))) for x in floats) / count if count else 1.0

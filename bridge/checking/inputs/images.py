@@ -1,0 +1,67 @@
+"""A PNG or JPEG picture, fitted to an input."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bridge.errors import UsageError
+from bridge.hub.model import Port, show
+from bridge.hub.values import is_float, limits_of
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+SUFFIXES = (".png", ".jpg", ".jpeg")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_TITLES = {1: "grey", 3: "RGB", 4: "RGBA"}
+
+
+def fit_image(file: Path, port: Port, input_range: tuple[float, float] | None, multiple: int) -> tuple[np.ndarray, str]:
+    """One sample, and how it was made. An open size is the picture's own, cut down to a `multiple`."""
+    from PIL import Image
+
+    order = _axes(port)
+    sizes = dict(zip(order, port.shape, strict=True))
+    channels, picture = sizes.get("c") or 1, _open(file)
+    width = sizes["w"] or max(picture.width // multiple, 1) * multiple
+    height = sizes["h"] or max(picture.height // multiple, 1) * multiple
+    pixels = np.asarray(picture.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR))
+
+    low, high = input_range or _usual_range(port)
+    values = low + pixels.reshape(1, height, width, channels) / 255 * (high - low)
+    values = values if is_float(port.dtype) else np.clip(np.rint(values), *limits_of(port.dtype))
+    values = np.einsum(f"nhwc->{order}", values.repeat(sizes.get("n") or 1, 0)).astype(port.dtype)
+    size = "at their own size" if picture.size == (width, height) else f"stretched to {width}x{height}"
+    layout = "" if "c" not in order else ", channels last" if order.endswith("c") else ", channels first"
+    how = f"as {_TITLES[channels]}, {size}{layout}, with values from {low:g} to {high:g}"
+    return values, f"pictures for input {port.name!r} were read {how}; --input-range sets another range"
+
+
+def _open(file: Path) -> "Image.Image":
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(file, formats=("PNG", "JPEG")) as opened:
+            picture = ImageOps.exif_transpose(opened)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise UsageError(f"cannot read it as a PNG or JPEG picture: {error}") from error
+    # Converting 16-bit grey to 8 bits would clip it.
+    return picture.point(lambda value: value / 257) if picture.mode.startswith("I") else picture
+
+
+def _axes(port: Port) -> str:
+    """As letters: batch, channels, height and width."""
+    orders = {2: ["hw"], 3: ["hwc", "chw", "nhw"], 4: ["nchw", "nhwc"]}.get(len(port.shape), [])
+    for order in orders:
+        sizes = dict(zip(order, port.shape, strict=True))
+        if sizes.get("c", 1) in _MODES and all(sizes[side] is None or sizes[side] not in (0, 1) for side in "hw"):
+            return order
+    raise UsageError(f"input {port.name!r} is {show(port.shape)}, which is no picture of 1, 3 or 4 channels")
+
+
+def _usual_range(port: Port) -> tuple[float, float]:
+    """A quantized input spans what it was calibrated on."""
+    if is_float(port.dtype):
+        return 0, 1
+    return limits_of(port.dtype) if port.dtype.itemsize == 1 or port.quantization else (0, 255)

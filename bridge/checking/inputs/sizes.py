@@ -1,0 +1,155 @@
+"""Sizes for a model's dynamic dimensions: one for each name, different for each, and such that the model takes them.
+
+For ids [batch, new], a cache [batch, 2, past, 16] and a mask [batch, total], it offers in turn
+
+    new 64, past 96, total 128    which a decoder rejects
+    new 64, past 96, total 160    the mask as long as the others together
+"""
+
+import ast
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from bridge.checking.inputs.roles import Role
+from bridge.hub.model import Hub, Port
+from bridge.hub.values import is_float
+
+Shapes = tuple[tuple[int, ...], ...]  # one for each input
+
+# The size of the first name, and how much larger each next one is. They suit, in turn: strided networks, short
+# sequences, audio, windows of 7, patches of 14, and whatever takes little.
+_EVEN = ((64, 32), (12, 4), (4000, 320), (224, 224), (56, 28), (512, 64), (16000, 320), (2, 2), (1, 0))
+_ODD = ((45, 14), (9, 4), (4001, 2), (225, 2), (3, 2))
+_LONG = 4000  # a signal starts there
+_MOST_OPEN_ELEMENTS = 2**19  # the product of the open sizes of one input
+_OPERATIONS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
+_LONGEST_FORMULA = 100
+
+
+@dataclass(frozen=True)
+class _Dimension:
+    """At the first place where its name stands."""
+
+    port: Port
+    axis: int
+    is_mask: bool
+
+    @property
+    def likeness(self) -> tuple[object, ...]:
+        """Equal for the keys and values of a cache, whatever the exporter called their lengths."""
+        return self.port.shape, self.axis, is_float(self.port.dtype), self.is_mask
+
+
+class Sizes:
+    def __init__(self, ports: Sequence[Port], roles: Sequence[Role], hub: Hub | None) -> None:
+        self._ports = ports
+        self._names = [_names(port, hub, index) for index, port in enumerate(ports)]
+        self._fixed: dict[str, int] = {}  # by the other of two models
+        dimensions: dict[str, _Dimension] = {}
+        for port, role, names in zip(ports, roles, self._names, strict=True):
+            for axis, (name, size) in enumerate(zip(names, port.shape, strict=True)):
+                if size is None:
+                    is_mask = (role.is_mask or role.may_be_mask) and axis == len(names) - 1
+                    dimensions.setdefault(name, _Dimension(port, axis, is_mask))
+                elif name:
+                    self._fixed[name] = size
+        plain = dict.fromkeys([*dimensions, *self._fixed], 1000)
+        self._formulas = [name for name in dimensions if not name.isidentifier() and _evaluate(name, plain) is not None]
+        free = {name: each for name, each in dimensions.items() if name not in (*self._fixed, *self._formulas)}
+        self._batches = [name for name in free if "batch" in name.lower()]
+        self._batches = self._batches or [name for name, each in free.items() if not each.axis and each.port.shape[1:]]
+        self._free = {name: each for name, each in free.items() if name not in self._batches}
+        self.are_open = bool(free)
+
+    def find(self, accepts: Callable[[Shapes], bool], count: int) -> list[Shapes]:
+        """Up to `count` of them, which is 1 or 2. The second is odd if the model takes that."""
+        tried: set[Shapes] = set()
+
+        def first_accepted(starts: Sequence[tuple[int, int]], batch: int) -> list[Shapes]:
+            is_signal = any(is_float(x.port.dtype) and set(x.port.shape[1:-1]) <= {1} for x in self._free.values())
+            for start in sorted(starts, key=lambda each: is_signal and each[0] < _LONG):
+                for shapes in self._proposals(*start, batch):
+                    if shapes not in tried and (tried.add(shapes) or accepts(shapes)):  # type: ignore[func-returns-value]
+                        return [shapes]
+            return []
+
+        found = first_accepted(_EVEN, 2)
+        if count > len(found):
+            found += first_accepted(_ODD, 3)
+        if count > len(found):
+            found += first_accepted([(first + step, step) for first, step in _EVEN], 4)
+        return found
+
+    def _proposals(self, first: int, step: int, batch: int) -> Iterator[Shapes]:
+        batches = [dict(zip(self._batches, itertools.count(batch, 2)))]
+        batches += [dict.fromkeys(self._batches, size) for size in (batch, 1)]
+        everything = [dict.fromkeys([*self._batches, *self._free], first)] if self._free else []
+        for sizes in [*(a | b for a in self._assignments(first, step) for b in batches), *everything]:
+            sizes |= self._fixed
+            sizes = {name: _evaluate(name, sizes) or 0 for name in self._formulas} | sizes
+            open_sizes = [
+                [sizes[name] for name, size in zip(names, port.shape, strict=True) if size is None]
+                for port, names in zip(self._ports, self._names, strict=True)
+            ]
+            if all(min(each, default=1) > 0 and math.prod(each) <= _MOST_OPEN_ELEMENTS for each in open_sizes):
+                yield tuple(map(_filled, self._ports, open_sizes))
+
+    def _assignments(self, first: int, step: int) -> Iterator[dict[str, int]]:
+        """From the sizes that show the most, all different, to those that the most models take."""
+        free = self._free
+        yield dict(zip(free, itertools.count(first, step)))
+        likenesses = dict.fromkeys(each.likeness for each in free.values() if not each.is_mask)
+        by_likeness = dict(zip(likenesses, itertools.count(first, step)))
+        alike = {name: by_likeness.get(each.likeness, first) for name, each in free.items()}
+        if masks := [name for name, each in free.items() if each.is_mask]:
+            past = max((alike[name] for name, each in free.items() if is_float(each.port.dtype)), default=0)
+            tokens = [name for name, each in free.items() if not (is_float(each.port.dtype) or each.is_mask)]
+            new = alike[tokens[0]] if tokens else self._fixed_beside(free[masks[0]]) or 1
+            for sizes in (alike | dict.fromkeys(masks, past + new), alike | dict.fromkeys(masks, past + 1)):
+                yield sizes | dict.fromkeys(tokens, sizes[masks[0]] - past)
+            yield alike | dict.fromkeys(masks, sum(by_likeness.values()))
+        yield alike
+        yield {name: self._fixed_beside(each) or first for name, each in free.items()}
+        yield dict.fromkeys(free, first)
+
+    def _fixed_beside(self, dimension: _Dimension) -> int | None:
+        """The size that another input of the same rank has on that axis."""
+        shapes = (port.shape for port in self._ports if len(port.shape) == len(dimension.port.shape))
+        return next((size for shape in shapes if (size := shape[dimension.axis])), None)
+
+
+def _filled(port: Port, open_sizes: Sequence[int]) -> tuple[int, ...]:
+    remaining = iter(open_sizes)
+    return tuple(next(remaining) if size is None else size for size in port.shape)
+
+
+def _names(port: Port, hub: Hub | None, index: int) -> list[str]:
+    """An open size without a name shares one with that axis of the other inputs."""
+    shape = hub.graph.inputs[index].shape if hub else None
+    stated = [getattr(size, "value", None) for size in shape.dims] if shape else [None] * len(port.shape)
+    return [
+        name if name and name != "?" else f"axis {axis}" if size is None else ""
+        for axis, (name, size) in enumerate(zip(stated, port.shape, strict=True))
+    ]
+
+
+def _evaluate(formula: str, sizes: Mapping[str, int]) -> int | None:
+    """A name such as "past + 1" or "2*s0"; None if it is no such sum or product of the other names."""
+
+    def value(node: ast.expr) -> int:
+        match node:
+            case ast.Constant(int(number)):
+                return number
+            case ast.Name(name):
+                return sizes[name]
+            case ast.BinOp(left, operation, right):
+                return _OPERATIONS[type(operation)](value(left), value(right))
+        raise KeyError(node)
+
+    try:
+        return value(ast.parse(formula, mode="eval").body) if len(formula) <= _LONGEST_FORMULA else None
+    except (KeyError, SyntaxError, ValueError, ZeroDivisionError):
+        return None

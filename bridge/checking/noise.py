@@ -1,0 +1,168 @@
+"""How far float noise moves each value of a model, found by running a copy that adds noise in every operator.
+
+    y = Sigmoid(Conv(x))    becomes    y = Sigmoid(Conv(x * (1 + 2e-6 * r))) + 2e-7 * r,    with r from -1 to 1
+
+The noise crosses no rounding, comparison or pick: those read the tensors of a second copy, which has none.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from bridge.checking.half_precision import WEIGHTED
+from bridge.checking.lineage import JUMPS
+from bridge.checking.runtimes import onnx_edits
+from bridge.checking.runtimes.base import Request, Run, Sample
+from bridge.checking.runtimes.onnx import OnnxRunner
+from bridge.checking.runtimes.worker import RunFailure
+from bridge.checking.tolerance import Tolerance
+from bridge.errors import UnsupportedError
+from bridge.hub import kinds
+from bridge.hub.quantized import MOVES
+
+_OF_A_RESULT = 2.0**-22
+_OF_A_TERM = 2.0**-19  # each addition of a long sum rounds, and runtimes add in different orders
+_OF_A_HALF = 2.0**-10
+_SUMS = (WEIGHTED | kinds.REDUCTIONS) - MOVES | frozenset(
+    """AveragePool BatchNormalization CumSum DFT Einsum GlobalAveragePool GridSample GroupNormalization
+    InstanceNormalization LRN LayerNormalization LpNormalization RMSNormalization Resize STFT""".split()  # noqa: SIM905
+)
+# Runtimes approximate these to a rounding of 1, however small the result.
+_APPROXIMATED = frozenset(
+    """Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf GRU Gelu HardSigmoid HardSwish LSTM Log LogSoftmax Mish RNN
+    Selu Sigmoid Sin Sinh Softplus Tan Tanh""".split()  # noqa: SIM905
+)
+_EXACT = MOVES | {"Abs", "Cast", "GatherElements", "Neg", "Relu", "TopK", "Where"}
+_FLOATS = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16, onnx.TensorProto.DOUBLE
+
+
+class NoiseModel:
+    """`open_hub` gives the reference's hub in onnxruntime. It is called when noise is first needed."""
+
+    def __init__(self, open_hub: Callable[[], OnnxRunner] | None) -> None:
+        self._open_hub = open_hub
+
+    @functools.cached_property
+    def _runner(self) -> OnnxRunner | None:
+        try:
+            return self._open_hub() if self._open_hub else None
+        except UnsupportedError:
+            return None
+
+    def draw(self, samples: Sequence[Sample], request: Request, tolerance: Tolerance) -> list[Run] | None:
+        """The distance of each output and watched layer from its value without noise; None if the hub does not run."""
+        if (runner := self._runner) is None:
+            return None
+        request = Request(
+            [name for name in request.watch if name in runner.layers],
+            [{name: x for name, x in each.items() if name in runner.layers} for each in request.pinned],
+            with_outputs=request.with_outputs or runner.has_state,
+        )
+        if not runner.wanted(request):
+            return None
+        edit = functools.partial(add_noise, tolerance=tolerance)
+        try:
+            plain = runner.run(samples, request)
+            if runner.has_state:
+                request = replace(request, states=[runner.initial_states, *(run.states for run in plain[:-1])])
+            noisy = runner.run_apart(samples, request, edit)
+        except RunFailure:
+            return None
+        return [
+            Run(
+                [*map(_distance, a.outputs, b.outputs)],
+                {name: _distance(a.tensors[name], b.tensors[name]) for name in a.tensors},
+                [*map(_distance, a.states, b.states)],
+            )
+            for a, b in zip(plain, noisy, strict=True)
+        ]
+
+
+def _distance(plain: np.ndarray, noisy: np.ndarray) -> np.ndarray:
+    precise = np.float64 if plain.dtype == np.float64 else np.float32
+    with np.errstate(all="ignore"):
+        distance = np.abs(np.atleast_1d(plain).astype(precise, copy=False) - noisy.astype(precise, copy=False))
+    return np.nan_to_num(distance, copy=False, posinf=0)
+
+
+def add_noise(graph: onnx.GraphProto, tolerance: Tolerance) -> None:
+    """The graph must state the type of every tensor. The noisy tensors keep the names."""
+    writer, originals = _Writer(graph, tolerance), list(graph.node)
+    clean_names: dict[str, str] = {}
+    for node in originals:
+        floats = [] if writer.jumps(node) else [name for name in node.output if writer.is_float(name)]
+        clean_names |= {name: f"{name}\x01clean" for name in floats}
+        writer.add_copy(node, clean_names)
+        if floats:
+            writer.add_noisy(node, floats)
+    del graph.node[:]
+    graph.node.extend(writer.nodes)
+    onnx_edits.end_at(graph, [value.name for value in graph.output])
+
+
+class _Writer:
+    def __init__(self, graph: onnx.GraphProto, tolerance: Tolerance) -> None:
+        described = (*graph.input, *graph.value_info, *graph.output)
+        self.types = {value.name: value.type.tensor_type.elem_type for value in described}
+        self.types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+        self.nodes: list[onnx.NodeProto] = []
+        # A coarser type rounds by about a tenth of its limit.
+        self.least = 0.0 if tolerance.relative == Tolerance.relative else tolerance.relative / 10
+        self.half_weights = tolerance.half_weights
+
+    def is_float(self, name: str) -> bool:
+        return self.types.get(name) in _FLOATS
+
+    def jumps(self, node: onnx.NodeProto) -> bool:
+        """TopK's values are continuous; like all integers, its indices come from the copy without noise."""
+        return any(each.op_type in JUMPS.keys() - {"TopK", "MaxPool"} for each in onnx_edits.all_nodes([node]))
+
+    def add_copy(self, node: onnx.NodeProto, names: dict[str, str]) -> onnx.NodeProto:
+        copy = onnx.NodeProto()
+        copy.CopyFrom(node)
+        copy.name, copy.output[:] = "", [names.get(name, name) for name in node.output]
+        for reader in onnx_edits.all_nodes([copy]):
+            reader.input[:] = [names.get(name, name) for name in reader.input]
+        self.nodes.append(copy)
+        return copy
+
+    def add_noisy(self, node: onnx.NodeProto, floats: Collection[str]) -> None:
+        operands = [self._term(node, index, name) for index, name in enumerate(node.input)]
+        is_exact = node.op_type in _EXACT
+        names = {name: f"{name}\x01plain" for name in node.output if name and not (is_exact and name in floats)}
+        self.add_copy(node, names).input[:] = operands
+        for name in () if is_exact else floats:
+            amount = _OF_A_TERM if node.op_type in ("If", "Loop") else _OF_A_RESULT
+            noisy = self._noisy(names[name], self.types[name], amount, is_absolute=node.op_type in _APPROXIMATED)
+            self.nodes.append(onnx.helper.make_node("Identity", [noisy], [name]))
+
+    def _term(self, node: onnx.NodeProto, index: int, name: str) -> str:
+        """An operand as a sum reads it."""
+        if node.op_type not in _SUMS or not self.is_float(name):
+            return name
+        if self.half_weights and node.op_type in WEIGHTED and index in (1, 2):
+            return self._noisy(name, self.types[name], _OF_A_HALF, is_term=True)
+        is_data = index == 0 or node.op_type == "GridSample"
+        return self._noisy(name, self.types[name], _OF_A_TERM, is_term=True) if is_data else name
+
+    def _noisy(self, name: str, code: int, amount: float, *, is_term: bool = False, is_absolute: bool = False) -> str:
+        amount, is_narrow = max(amount, self.least), code not in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+        x = self._op("Cast", name, to=onnx.TensorProto.FLOAT) if is_narrow else name
+        change = self._op("Mul", x, self._random(x, amount))
+        if is_absolute:
+            change = self._op("Add", change, self._random(x, amount))
+        noisy = self._op("Add", x, change)
+        if not (is_term or is_absolute):  # whole results, such as those on a mask of 0 and 1, are exact in any runtime
+            noisy = self._op("Where", self._op("Equal", x, self._op("Floor", x)), x, noisy)
+        return self._op("Cast", noisy, to=code) if is_narrow else noisy
+
+    def _random(self, like: str, amount: float) -> str:
+        return self._op("RandomUniformLike", like, low=-amount, high=amount, seed=float(7919 * len(self.nodes) % 2**24))
+
+    def _op(self, kind: str, *operands: str, **attributes: float) -> str:
+        result = f"\x01noise{len(self.nodes)}"
+        self.nodes.append(onnx.helper.make_node(kind, operands, [result], **attributes))  # type: ignore[arg-type]
+        return result

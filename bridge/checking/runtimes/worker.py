@@ -1,0 +1,123 @@
+"""A child process for native runtimes, which crash or hang on bad graphs."""
+
+import importlib
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+_NO_MEMORY = re.compile(r"MemoryError|bad_alloc|(failed|unable) to allocate|out of memory", re.IGNORECASE)
+
+
+class RunFailure(Exception):
+    """A runtime refused a model or its inputs, or crashed."""
+
+
+class Uncheckable(Exception):
+    """The check cannot go on, and that says nothing about the models. The message has the way out."""
+
+
+def timed_out(seconds: float) -> Uncheckable:
+    return Uncheckable(f"a run did not finish within {seconds:g} s; --timeout allows more")
+
+
+def out_of_memory() -> Uncheckable:
+    return Uncheckable("there is not enough memory; free some, or use fewer --samples or a smaller --input-shape")
+
+
+def failure(message: str, status: int = 0) -> RunFailure | Uncheckable:
+    """What a runtime's message and exit status stand for. The system ends a process with SIGKILL to free memory."""
+    is_killed = hasattr(signal, "SIGKILL") and status == -signal.SIGKILL
+    return out_of_memory() if is_killed or _NO_MEMORY.search(message) else RunFailure(message[:400])
+
+
+class Worker:
+    """Also holds what all runners share: a scratch folder, and the time limit for one run."""
+
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        self._scratch = tempfile.TemporaryDirectory(prefix="bridge-")
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._stop()
+        finally:
+            self._scratch.cleanup()
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch.name))
+
+    def call(self, module: str, runs: int, *arguments: Any) -> Any:
+        """The result of `run(*arguments)` in `bridge.checking.native.<module>`, which may take `runs` time limits."""
+        process = self._process = self._process or self._start()
+        assert process.stdin and process.stdout
+        logged = self._log.stat().st_size
+        alarm = threading.Timer(self.timeout * max(runs, 1), process.kill)
+        alarm.daemon = True
+        try:
+            alarm.start()
+            pickle.dump((module, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
+            process.stdin.flush()
+            message, result = pickle.load(process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError) as error:
+            status = process.wait()
+            self._stop()
+            if alarm.finished.wait(0.05):
+                raise timed_out(self.timeout) from error
+            raise failure(f"it crashed ({status}){self._printed(logged)}", status) from error
+        finally:
+            alarm.cancel()
+        if message is not None:  # ncnn only prints its reason
+            raise failure(message + (self._printed(logged) if module == "ncnn" else ""))
+        return result
+
+    @property
+    def _log(self) -> Path:
+        return Path(self._scratch.name, "log")
+
+    def _printed(self, start: int) -> str:
+        lines = self._log.read_bytes()[start:].decode(errors="replace").strip().splitlines()
+        return f" ({'; '.join(lines[-2:])})" if lines else ""
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+        with self._log.open("wb") as log:
+            pipe = subprocess.PIPE
+            command = [sys.executable, "-P", "-m", __name__]
+            return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment)
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.kill()
+            process.communicate()
+
+
+def _answer(module: str, arguments: tuple[Any, ...]) -> tuple[str | None, Any]:
+    """A message, or else the result."""
+    try:
+        return None, importlib.import_module(f"bridge.checking.native.{module}").run(*arguments)
+    except Exception as error:  # noqa: BLE001 (each runtime has classes of its own; the caller raises it again)
+        return " ".join(str(error).split()) or type(error).__name__, None
+
+
+def _serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # runtimes print
+    while True:
+        pickle.dump(_answer(*pickle.load(sys.stdin.buffer)), answers, pickle.HIGHEST_PROTOCOL)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()

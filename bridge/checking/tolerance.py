@@ -1,0 +1,112 @@
+"""How far each value of a float tensor may be off. The limit follows the values around it.
+
+A detector's output has four channels of boxes up to 640, and channels of scores up to 0.01:
+
+    a box     1e-4 of its channel's 640         = 6e-2
+    a score   1e-4 of its channel's 0.01        = 1e-6
+    a value of 120 that the inputs move by 0.05 = 1e-2 of that movement, 5e-4
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_TIGHT = 1e-4
+# The 8-bit floats get one unit in the last place.
+_COARSE = {"float16": 1e-2, "bfloat16": 4e-2, "float8_e4m3fn": 2**-3, "float8_e5m2": 2**-2}
+_OF_MOVEMENT = 1e-2
+_FEW_ROUNDINGS = 1e-6  # of a float32; movement lowers no limit past it
+_ONE_ROUNDING = 2.0**-23
+_SMALLEST_MASK = 2**13  # BERT's is -10,000
+_MASK_GAP = 4  # powers of two without a value, between the data and a mask constant
+_NOISE_MARGIN = 8
+_NOISE_CAP = 1e-3  # of the tensor's largest value
+_NOISE_OF_INPUTS = 1e-5  # of the largest input: what may be left where everything cancels
+_FEWEST_IN_A_SLICE = 8  # fewer draws of noise may all be small by chance
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    relative: float = _TIGHT  # for floats
+    atol: float | None = None  # the user's limit, `atol + rtol * |expected|`, replaces ours
+    rtol: float | None = None
+    compares_nan: bool = True  # else a value that is NaN in the reference is left out
+    half_weights: bool = False  # the two models' weights differ by a rounding to half precision
+
+    @property
+    def is_given(self) -> bool:
+        return self.atol is not None or self.rtol is not None
+
+    def relative_for(self, dtype: np.dtype) -> float:
+        return max(self.relative, _COARSE.get(dtype.name, 0))
+
+
+def precision_of(dtypes: Iterable[np.dtype]) -> float:
+    """A model is as precise as its coarsest arithmetic. 8-bit floats only store."""
+    return max([_TIGHT, *(_COARSE.get(dtype.name, 0) for dtype in dtypes if dtype.itemsize > 1)])
+
+
+def without_masks(magnitude: np.ndarray) -> np.ndarray:
+    """With 0 for mask constants such as 1e9: huge values, with a wide gap between them and all the others."""
+    if magnitude.max(initial=0) < _SMALLEST_MASK:
+        return magnitude
+    exponents = np.frexp(magnitude[magnitude > 0])[1]
+    present = np.flatnonzero(np.bincount(exponents - exponents.min())) + exponents.min()
+    starts = present[1:][(np.diff(present) > _MASK_GAP) & (present[1:] > math.log2(_SMALLEST_MASK))]
+    return np.where(magnitude >= 2.0 ** (int(starts[0]) - 1), 0, magnitude) if starts.size else magnitude
+
+
+def local_largest(magnitude: np.ndarray, fewest: int = 1) -> np.ndarray:
+    """For each value, the largest of its channel, row or column: whichever is least, of those with `fewest` values."""
+    found = np.asarray(magnitude.max(initial=0))
+    for axis, size in enumerate(magnitude.shape):
+        if size > 1 and magnitude.size >= fewest * size:
+            others = tuple(other for other in range(magnitude.ndim) if other != axis)
+            found = np.minimum(found, magnitude.max(others, keepdims=True))
+    return found
+
+
+def movements(tensors: Sequence[np.ndarray]) -> list[np.ndarray | None]:
+    """For each sample of a tensor, how far its values move among the samples of that shape, if there are others."""
+    found = {}
+    for shape in {x.shape for x in tensors}:
+        if len(alike := [x for x in tensors if x.shape == shape]) > 1 and alike[0].size:
+            highest, lowest = np.array(alike[0], np.float32), np.array(alike[0], np.float32)
+            with np.errstate(all="ignore"):
+                for x in alike[1:]:
+                    np.maximum(highest, x, out=highest, casting="unsafe")
+                    np.minimum(lowest, x, out=lowest, casting="unsafe")
+                found[shape] = np.nan_to_num(highest - lowest, nan=np.inf)
+    return [found.get(x.shape) for x in tensors]
+
+
+def float_limits(
+    magnitude: np.ndarray, data: np.ndarray, relative: float, declared: float, movement: np.ndarray | None
+) -> np.ndarray:
+    """`data` is `magnitude` without its masks. `declared` is a share of the scale that an approximation may add."""
+    scale = np.maximum(local_largest(data), magnitude)
+    limits = relative * scale
+    if movement is not None and relative == _TIGHT:
+        limits = np.clip(_OF_MOVEMENT * local_largest(movement), _FEW_ROUNDINGS * scale, limits)
+    if declared:
+        limits += declared * scale
+    # Functions such as tanh are right to a rounding of 1, also where they give 0.
+    return limits + max(_ONE_ROUNDING * min(float(data.max(initial=0)) or 1.0, 1.0), 2.0**-126)
+
+
+def noise_allowance(noise: np.ndarray | None, largest: float) -> np.ndarray:
+    """From one draw of how far float noise moves each value of the reference. Without a draw, it is a flat guess."""
+    if noise is None:
+        return np.asarray(10 * _FEW_ROUNDINGS * largest + _ONE_ROUNDING)
+    moved = noise[noise > 0]
+    usual = np.quantile(moved[:: 1 + moved.size // 2**16], 0.1) if moved.size else 0.0
+    has_slices = noise.size >= _FEWEST_IN_A_SLICE * min((size for size in noise.shape if size > 1), default=1)
+    local = local_largest(noise, _FEWEST_IN_A_SLICE) if has_slices else noise
+    return _NOISE_MARGIN * np.maximum(local, usual)
+
+
+def noise_cap(largest: float, relative: float, largest_input: float) -> float:
+    """Beyond it, the reference itself cannot tell what is right."""
+    return max(_NOISE_CAP, 4 * relative) * largest + _NOISE_OF_INPUTS * max(largest_input, 1.0)
