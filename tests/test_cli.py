@@ -242,3 +242,13 @@ def test_a_choice_of_function_must_apply_to_a_model(run, words):
     result = run(*words, DIGITS, "--signature", "serving_default")
     assert (result.exit_code, result.stderr) == (2, "error: --signature applies to TFLite models only\n")
     assert run(*words, MODELS / "digits_int8.tflite", "--signature", "serving_default").exit_code == 0
+
+
+def test_what_could_not_be_checked_exits_with_3(run, tmp_path):
+    np.save("nan.npy", np.full((1, 8, 8, 1), np.nan, np.float32))
+    model = MODELS / "digits_float32.tflite"
+    result = run("verify", model, model, "--inputs", "nan.npy")
+    assert (result.exit_code, result.stdout.splitlines()[0]) == (3, "could not be checked")
+    result = run("convert", model, "--to", "onnx", "--inputs", "nan.npy", "--json")
+    assert (result.exit_code, json.loads(result.stdout)["report"]["verdict"]) == (3, "could not be checked")
+    assert [path.name for path in tmp_path.iterdir()] == ["nan.npy"]

@@ -120,3 +120,11 @@ def huge_splat(folder):
 def test_a_tiny_file_with_a_huge_tensor_is_refused_under_a_memory_cap(folder, tmp_path, build):
     status, message = finish(start(folder, build(tmp_path), "-o", "model.onnx", limit=(resource.RLIMIT_DATA, 2**31)))
     assert status == 3 and "limit" in message
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+def test_a_check_that_runs_out_of_memory_says_so(folder, tmp_path):
+    n = Network()
+    n.op("ReduceMax", n.op("Add", n.input(30000, 1), n.input(1, 30000)))
+    status, message = finish(start(folder, n.save(tmp_path), "-o", "model.onnx", limit=(resource.RLIMIT_DATA, 2**31)))
+    assert status == 3 and "could not be checked: there is not enough memory" in message

@@ -59,10 +59,15 @@ def export(hub: Hub, opset: int | None = None) -> tuple[ir.Model, list[Probe]]:
 def _name_interface(hub: Hub, names: Names) -> set[ir.Value]:
     """Returns the inputs and outputs. A state's first value becomes the default of its input."""
     graph = hub.graph
-    wanted = [port.name for port in hub.inputs] + [state.name for state in hub.states]
-    wanted += [port.name for port in hub.outputs] + [f"{state.name}_out" for state in hub.states]
-    for value, name in zip([*graph.inputs, *graph.outputs], wanted, strict=True):
-        value.name = names.claim(name)
+    for value, port in zip(graph.inputs, hub.inputs, strict=False):
+        value.name = names.claim(port.name)
+    for value, port in zip(graph.outputs, hub.outputs, strict=False):
+        value.name = names.claim(port.name)
+    pairs = zip(graph.inputs[len(hub.inputs) :], graph.outputs[len(hub.outputs) :], hub.states, strict=True)
+    for old, new, state in pairs:
+        while (name := names.claim(state.name)) + "_out" != (result := names.claim(f"{name}_out")):
+            continue  # readers pair the two by their names
+        old.name, new.name = name, result
     for value, state in zip(graph.inputs[len(hub.inputs) :], hub.states, strict=True):
         value.const_value = constant(state.initial).const_value
         graph.register_initializer(value)

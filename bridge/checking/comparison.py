@@ -80,8 +80,8 @@ def _explain(comparer: Comparer) -> _Explanation:
     A rounding or a pick that is right on the reference's operands, and flips on operands that are within their limits,
     is next to its tie.
     """
-    approximate = {name for name, port in comparer.bounds.items() if port.is_approximate}
-    jumping = {name for name in comparer.bounds if comparer.lineage(name).jump} - approximate
+    approximate = {each.name for each in comparer.isolation if each.gauge.is_approximate}
+    jumping = {each.name for each in comparer.isolation if comparer.lineage(each.name).jump} - approximate
     if not (approximate or jumping):
         return _Explanation()
     pinned = (approximate | jumping | _parents(comparer, approximate)) & set(comparer.layers)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bridge.checking.batches import BatchedRun, plan
-from bridge.checking.half_precision import with_half_weights
 from bridge.checking.lineage import UNKNOWN, Lineage, lineages
 from bridge.checking.measurement import Gauge, Measurement, Noise
 from bridge.checking.noise import NoiseModel
@@ -67,15 +66,9 @@ class Comparer:
     def _lineages(self) -> dict[str, Lineage]:
         return lineages(self.hub, set(self.layers)) if self.hub else {}
 
-    @functools.cached_property
-    def bounds(self) -> dict[str, Port]:
-        """Each layer, output and state, with its error bound."""
-        found = {name: self._bounded(self.candidate.layers[name]) for name in self.layers}
-        results = map(self._bounded, (*self.candidate.outputs, *self.states))
-        return found | {port.name: port for port in results if port.is_approximate or port.name not in found}
-
-    def _bounded(self, port: Port) -> Port:
-        return with_half_weights(port) if self.tolerance.half_weights and self.lineage(port.name).has_weights else port
+    def _gauge(self, port: Port, *, is_output: bool, bounded: bool) -> Gauge:
+        is_halved = self.tolerance.half_weights and is_float(port.dtype) and self.lineage(port.name).has_weights
+        return Gauge(port, self.tolerance, is_output, bounded, has_half_weights=is_halved)
 
     def end_to_end(self, actual: Sequence[Run]) -> list[Difference]:
         results = self._results(bounded=False)
@@ -131,7 +124,7 @@ class Comparer:
         return [[state.initial for state in self.hub.states], *(run.states for run in self.expected[:-1])]
 
     def _layer(self, name: str, *, bounded: bool) -> Measured:
-        gauge = Gauge(self._bounded(self.candidate.layers[name]), self.tolerance, is_output=False, bounded=bounded)
+        gauge = self._gauge(self.candidate.layers[name], is_output=False, bounded=bounded)
         return Measured(gauge, lambda run: run.tensors[name])
 
     def _results(self, *, bounded: bool) -> list[Measured]:
@@ -139,8 +132,9 @@ class Comparer:
             """A state is only fed back, so its shape is the target's own business."""
             return run.result(index) if index < len(self.candidate.outputs) else run.result(index).ravel()
 
-        ports = map(self._bounded, (*self.candidate.outputs, *self.states))
-        gauges = (Gauge(port, self.tolerance, is_output=True, bounded=bounded) for port in ports)
+        gauges = (
+            self._gauge(port, is_output=True, bounded=bounded) for port in (*self.candidate.outputs, *self.states)
+        )
         return [Measured(gauge, functools.partial(read, index=index)) for index, gauge in enumerate(gauges)]
 
     def _measure(

@@ -1,22 +1,16 @@
 """Weights that were rounded to half precision: how to tell them, and how far they move a layer."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from bridge.hub import kinds
 from bridge.hub.editing import walk
-from bridge.hub.model import Hub, Port
-from bridge.hub.values import FLOAT32, data_of, inputs_of, is_float
+from bridge.hub.model import Hub
+from bridge.hub.values import FLOAT32, data_of, inputs_of
 
 WEIGHTED = kinds.CONVOLUTIONS | {"GRU", "Gemm", "LSTM", "MatMul", "RNN"}
 # Of a channel's largest result. Each weight moves by at most 2**-11 of itself; sums that cancel magnify that.
-_LAYER_ERROR = 5e-3
+LAYER_ERROR = 5e-3
 _FEWEST_WEIGHTS = 32  # fewer may fit half precision by chance
-
-
-def with_half_weights(port: Port) -> Port:
-    return replace(port, relative=port.relative + _LAYER_ERROR) if is_float(port.dtype) else port
 
 
 def has_half_weights(hub: Hub) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from bridge.checking.half_precision import LAYER_ERROR
 from bridge.checking.report import UNMEASURED, Difference
 from bridge.checking.tolerance import Tolerance, float_limits, noise_allowance, noise_cap, without_masks
 from bridge.hub.model import Port
@@ -61,6 +62,11 @@ class Gauge:
     tolerance: Tolerance
     is_output: bool
     bounded: bool
+    has_half_weights: bool = False  # in the layers that lead to it; they add to its bound
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.port.is_approximate or self.has_half_weights
 
     @property
     def takes_noise(self) -> bool:
@@ -102,20 +108,22 @@ class Gauge:
         magnitude = np.abs(expected)
         data = magnitude if is_integer else without_masks(magnitude)
         scale, relative = float(data.max()), self.tolerance.relative_for(port.dtype)
-        steps, declared = (port.steps, port.relative) if self.bounded else (0.0, 0.0)
+        steps, declared = (port.steps, port.relative * scale) if self.bounded else (0.0, 0.0)
+        halving = LAYER_ERROR if self.bounded and self.has_half_weights else 0.0
         if self._is_users:
             limits = (self.tolerance.atol or 0) + (self.tolerance.rtol or 0) * magnitude
         elif is_integer:
-            limits = np.asarray(steps + declared * scale + (_EMULATION_NOISE if steps else 0.0))
+            limits = np.asarray(steps + declared + (_EMULATION_NOISE if steps else 0.0))
         elif not errors.any():  # it passes any limit
-            limits = np.asarray(steps + (relative + declared) * scale)
+            limits = np.asarray(steps + declared + (relative + halving) * scale)
         else:
-            limits = steps + float_limits(magnitude, data, relative, declared, movement)
+            limits = steps + declared + float_limits(magnitude, data, relative, halving, movement)
         if noise is not None:
             draw = noise.draw if noise.draw is not None and noise.draw.shape == errors.shape else None
             allowance = noise_allowance(draw, scale)
-            cap = noise_cap(scale, relative + declared, noise.largest_input)
-            is_within_noise = bool((errors <= limits + allowance).all())
+            cap = noise_cap(scale, relative + halving, noise.largest_input)
+            # Where most values are past the cap, a single draw no longer bounds each of them.
+            is_within_noise = bool((errors <= limits + allowance).all() or np.mean(allowance > cap) > 0.5)
             limits = limits + np.minimum(allowance, cap)
             if is_within_noise and (errors > limits).any():
                 return Measurement(is_unstable=True)
@@ -131,7 +139,7 @@ class Gauge:
             error=float(shown[place]),
             limit=float(np.broadcast_to(limits, errors.shape)[place]),
             beyond=beyond,
-            off_by_a_step=int(np.count_nonzero(errors > _WHOLE_STEP + declared * scale)) if is_integer else 0,
+            off_by_a_step=int(np.count_nonzero(errors > _WHOLE_STEP + declared)) if is_integer else 0,
         )
         if not (self.is_output or beyond or found.off_by_a_step > port.share * found.count):  # one of many good layers
             return found

@@ -83,15 +83,15 @@ def movements(tensors: Sequence[np.ndarray]) -> list[np.ndarray | None]:
 
 
 def float_limits(
-    magnitude: np.ndarray, data: np.ndarray, relative: float, declared: float, movement: np.ndarray | None
+    magnitude: np.ndarray, data: np.ndarray, relative: float, halving: float, movement: np.ndarray | None
 ) -> np.ndarray:
-    """`data` is `magnitude` without its masks. `declared` is a share of the scale that an approximation may add."""
+    """`data` is `magnitude` without its masks. `halving` is the share of the scale that half-precision weights add."""
     scale = np.maximum(local_largest(data), magnitude)
     limits = relative * scale
     if movement is not None and relative == _TIGHT:
         limits = np.clip(_OF_MOVEMENT * local_largest(movement), _FEW_ROUNDINGS * scale, limits)
-    if declared:
-        limits += declared * scale
+    if halving:
+        limits += halving * scale
     # Functions such as tanh are right to a rounding of 1, also where they give 0.
     return limits + max(_ONE_ROUNDING * min(float(data.max(initial=0)) or 1.0, 1.0), 2.0**-126)
 

@@ -6,6 +6,7 @@ import pytest
 
 import bridge
 from bridge.formats import TARGETS
+from tests.checking.pairs import verified
 from tests.harness import MODELS
 from tests.networks import Network
 
@@ -158,3 +159,24 @@ def test_another_rule_for_ties_passes_and_a_whole_step_does_not(tmp_path, shift,
     report = bridge.verify(tmp_path / "even.onnx", tmp_path / "up.onnx")
     assert report.legs[0].outputs[0].mean == pytest.approx(0.5 + shift, abs=0.05)
     assert report.passed == passes
+
+
+@pytest.mark.parametrize("shape", [("n", 3, "h", "w"), (1, "c", "h", "w"), (1, 3, 3, 3)])
+def test_a_real_mismatch_is_no_question_of_layout(tmp_path, shape):
+    report = verified(tmp_path, lambda n, wrong: n.op("Sin" if wrong else "Cos", n.input(*shape)))
+    assert report.verdict == "the outputs differ"
+
+
+def test_every_output_of_an_ncnn_file_is_read(tmp_path):
+    for name, factor in (("a", 2), ("b", 3)):
+        layers = (
+            "Input x 0 1 in0 0=4",
+            "Split s 1 2 in0 p q",
+            "ReLU r 1 1 p out0",
+            f"Dropout d 1 1 q cache 0={factor}.0",
+        )
+        (tmp_path / f"{name}.param").write_text("\n".join(["7767517", "4 5", *layers]))
+        (tmp_path / f"{name}.bin").touch()
+    assert "output 'cache' off" in str(bridge.verify(tmp_path / "a.param", tmp_path / "b.param"))
+    (n := Network()).op("Relu", n.input(4))
+    assert "only one of them has the outputs 'cache'" in str(bridge.verify(n.save(tmp_path), tmp_path / "a.param"))

@@ -53,3 +53,11 @@ def test_suppression(tmp_path):
     limits = [g.constant(value, "float32") for value in (0.5, -9)]
     g.op("NON_MAX_SUPPRESSION_V4", [pair, g.input([2]), 2, *limits], outputs=[g.tensor([], "int32") for _ in range(2)])
     check(g.save(tmp_path), "onnx", samples=4)
+
+
+def test_equal_scores_leave_the_source_unchecked_and_raise_no_alarm(tmp_path):
+    g = Graph()
+    limits = [g.constant(value, "float32") for value in (0.5, -9)]
+    operands = [g.input([30, 4]), g.op("MUL", [g.input([30]), g.constant(0, "float32")]), 10, *limits]
+    g.op("NON_MAX_SUPPRESSION_V4", operands, outputs=[g.tensor([], "int32") for _ in range(2)])
+    assert "equal scores" in bridge.convert(g.save(tmp_path), tmp_path, to="onnx").report.legs[0].reason

@@ -216,3 +216,13 @@ def test_a_subgraph_that_calls_itself(tmp_path):
         graph.op("STABLEHLO_COMPOSITE", [graph.input([3])], options("StableHLOComposite", decompositionSubgraphIndex=1))
     with pytest.raises(bridge.InvalidModelError, match="call each other without end"):
         bridge.convert(g.save(tmp_path), tmp_path, to="onnx")
+
+
+@pytest.mark.parametrize("to", ["onnx", "ncnn", "tosa"])
+def test_dynamic_range_layers_in_a_loop_raise_no_alarm(tmp_path, to):
+    def step(body, x):
+        return body.op("FULLY_CONNECTED", [x, body.weights([16, 16], "int8"), None], activation("FullyConnected"))
+
+    g = Graph()
+    g.outputs = [_count_to(g, 3, g.input([4, 16]), step, [4, 16])]
+    check(g.save(tmp_path), to)

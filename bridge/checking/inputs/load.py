@@ -132,10 +132,10 @@ def _natural_order(path: Path) -> list[str | int]:
 def _load(file: Path) -> Items:
     if file.suffix.lower() in images.SUFFIXES:
         return {file.stem: file}
+    if file.suffix.lower() == ".pb":
+        return _onnx_tensor(file)
     try:
         with file.open("rb") as stream:
-            if file.suffix.lower() == ".pb":
-                return _onnx_tensor(stream.read(), file)
             loaded = np.load(stream)
             return {file.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
@@ -144,17 +144,17 @@ def _load(file: Path) -> Items:
         raise UsageError(f"{file}: this is no .npy or .npz file of plain numbers, and no .png or .jpg") from error
 
 
-def _onnx_tensor(content: bytes, file: Path) -> Items:
+def _onnx_tensor(file: Path) -> Items:
     import onnx
     from google.protobuf.message import DecodeError
 
     try:
-        tensor = onnx.TensorProto.FromString(content)
+        tensor = onnx.TensorProto.FromString(file.read_bytes())
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise ValueError("its data is in another file")
         return {tensor.name or file.stem: onnx.numpy_helper.to_array(tensor)}
-    except (DecodeError, KeyError, TypeError, ValueError) as error:
-        raise UsageError(f"{file}: this is no ONNX tensor: {error}") from error
+    except (DecodeError, KeyError, OSError, TypeError, ValueError) as error:
+        raise UsageError(f"{file}: cannot read it as an ONNX tensor: {error}") from error
 
 
 def _assigned(items: Items, ports: Sequence[Port]) -> list[Item]:

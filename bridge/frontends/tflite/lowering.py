@@ -19,7 +19,7 @@ from bridge.hub.builder import new_graph
 from bridge.hub.model import Origin
 from bridge.hub.refusals import placeholder, refuse
 from bridge.hub.registry import Registry
-from bridge.hub.values import dtype_of, mark_of, rank_of, retype, set_mark, shape_of
+from bridge.hub.values import dtype_of, is_float, mark_of, rank_of, retype, set_mark, shape_of
 from bridge.limits import MAX_INLINED_TFLITE, MAX_NESTING, check_size
 from bridge.tflite.graph import Model, Operator, Subgraph, Tensor
 
@@ -95,6 +95,10 @@ class Lowering(SizeBuilder):
             step = Lowering(self.graph, origin, self.context, self.variables, self.depth + 1)
             step.operator, step.rule = operator, rule
             values.update(zip(operator.outputs, step._lower(values), strict=True))
+            if (
+                "relative" in step.leeway
+            ):  # tensors in a subgraph have no marks, so the caller's results answer for them
+                self.leeway["relative"], self.rule["calls_dynamic"] = step.leeway["relative"], True
         return [self._item(tensor, values) for tensor in subgraph.outputs]
 
     def spend(self, operators: int) -> None:
@@ -174,6 +178,8 @@ class Lowering(SizeBuilder):
             retype(value, dtype_of(value), tuple(stated if size is None else size for size, stated in pairs))
         if self.depth == 1 and mark_of(value) is None:
             fields: dict[str, Any] = {"origin": self.origin, **self.leeway}
+            if not is_float(dtype_of(value)):
+                fields.pop("relative", None)
             set_mark(value, dataclasses.replace(tensors.port_of(tensor, shape_of(value)), **fields))
         return value
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from bridge.hub.editing import marked_values, prune, replace, walk
 from bridge.hub.model import Hub, Origin
 from bridge.hub.quantized import affine_of, declare_outputs
-from bridge.hub.values import constant, data_of, inputs_of, origin_of, set_mark
+from bridge.hub.values import constant, data_of, inputs_of, is_float, origin_of, set_mark
 from bridge.passes.integer import arithmetic, dynamic, linear, norms, softmax, tables, windows
 from bridge.passes.integer.layers import KERNELS, Layer, find_layer
 from bridge.passes.integer.signs import make_signed
@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 # Float noise flips a rounding of the next dynamic-range layer's input, so they are compared one by one. Within a
-# recurrent layer that cannot be done, and a flip is one 8-bit step of one state.
+# recurrent layer or a loop that cannot be done, and a flip is one 8-bit step of one state.
 _DYNAMIC_NOISE, _RECURRENT_NOISE = 1e-5, 1e-2
 
 
@@ -95,7 +95,7 @@ def _convert(hub: Hub, wanted: Callable[[Layer], bool], *, signed: bool, wide: b
 def _declare(hub: Hub, field: str, limits: dict[Origin, float]) -> None:
     """Sets how far the results of these source operators may be off."""
     for value, mark in marked_values(hub.graph):
-        if mark.origin in limits:
+        if mark.origin in limits and (field == "steps" or is_float(mark.dtype)):
             set_mark(value, dataclasses.replace(mark, **{field: limits[mark.origin]}))  # type: ignore[arg-type]
     declare_outputs(hub)
 
@@ -110,6 +110,8 @@ def _round_dynamic_inputs(hub: Hub) -> None:
             dynamic.round_input(node)
         origins = map(origin_of, nodes)
         noise = {each: _RECURRENT_NOISE if "recurrent" in each.extras else _DYNAMIC_NOISE for each in origins}
+        callers = (mark.origin for _, mark in marked_values(hub.graph) if mark.origin)
+        noise |= {each: _RECURRENT_NOISE for each in callers if "calls_dynamic" in each.extras}
         _declare(hub, "relative", noise)
 
 
