@@ -17,6 +17,9 @@ from benchmarks.conversion import BRIDGE, Command, package_folder
 from tests.networks import Network
 
 
+WIDTHS = (8, 16)
+
+
 def resident_mib(process: int) -> float:
     """Of a process and all its descendants."""
     with contextlib.suppress(OSError):  # it has just ended
@@ -49,12 +52,14 @@ def denoiser(channels: int) -> Network:
 
 
 def memory(folder: Path) -> None:
-    for channels in (8, 16):
+    for channels in WIDTHS:
         onnx.save(denoiser(channels).model(), folder / "net.onnx")
         convert = [BRIDGE, "convert", "net.onnx", "-o", "net.param", "--fp16"]
         for title, command in (("convert", convert), ("verify", [BRIDGE, "verify", "net.onnx", "net.param"])):
             seconds, peak = measure(command, folder, 0)
-            print(f"17 convolutions of {channels} channels at 720p, {title}: {peak:.0f} MiB, {seconds:.0f} s", flush=True)
+            print(
+                f"17 convolutions of {channels} channels at 720p, {title}: {peak:.0f} MiB, {seconds:.0f} s", flush=True
+            )
 
 
 def outputs(count: int, is_wrong: bool) -> Network:

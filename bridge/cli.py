@@ -184,6 +184,9 @@ _checking = _options(
 @click.option("--integer-io", is_flag=True, help="Leave out the steps that quantize inputs and dequantize outputs.")
 @click.option("--opset", type=int, metavar="17..21", help="Of ONNX.  [default: 21, or that of a newer ONNX source]")
 @click.option("--fp16", is_flag=True, help="Store ncnn's float weights in half precision.")
+@click.option(
+    "--ncnn-version", metavar="20240820", help="Write for this ncnn release and later ones.  [default: the newest]"
+)
 @click.option("--strict-nan", is_flag=True, help="Add the operators that treat NaN as TOSA's nan_mode says.")
 @click.option("--verify/--no-verify", default=True, help="Run both ends and compare them.  [default: verify]")
 @_checking

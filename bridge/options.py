@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ QUANT_MODES = ("exact", "qdq", "float")
 LAYOUTS = ("source", "nchw")
 RELATIVE_LAYOUTS = ("same", "nchw", "nhwc")  # of the second of two models
 OPSETS = range(17, 22)
+OLDEST_NCNN = "20240820"  # releases are named after their dates
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Options:
     entry: str | None = None
     outputs: Sequence[str] | None = None
     opset: int | None = None
+    ncnn_version: str | int | None = None
     static: bool = False  # not the user's: the target has no dynamic dimensions
 
     def __post_init__(self) -> None:
@@ -44,6 +47,14 @@ class Options:
             raise UsageError("give --float-io or --integer-io, not both")
         if self.opset is not None and not (isinstance(self.opset, int) and self.opset in OPSETS):
             raise UsageError(f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {self.opset!r}")
+        if self.ncnn_version is not None and (self.ncnn_release or "") < OLDEST_NCNN:
+            raise UsageError(f"the ncnn version must be a date, {OLDEST_NCNN} or later, not {self.ncnn_version!r}")
+
+    @property
+    def ncnn_release(self) -> str | None:
+        """The date of `ncnn_version`, which pip writes as 1.0.20240820."""
+        found = re.fullmatch(r"(?:1\.0\.)?([0-9]{8})", str(self.ncnn_version))
+        return found[1] if found else None
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,7 @@ def convert(
     float_io: bool = False,
     integer_io: bool = False,
     opset: int | None = None,
+    ncnn_version: str | int | None = None,
     entry: str | None = None,
     signature: str | None = None,
     outputs: Sequence[str] | None = None,
@@ -95,6 +96,7 @@ def convert(
         float_io=float_io,
         integer_io=integer_io,
         opset=opset,
+        ncnn_version=ncnn_version,
         entry=entry,
         signature=signature,
         outputs=[outputs] if isinstance(outputs, str) else outputs,
@@ -147,8 +149,9 @@ def to_onnx(source: PathLike, **options: Any) -> "onnx.ModelProto":
 
 
 def _check_fit(options: Options, target: formats.Target) -> None:
-    if options.fp16 and target.name != "ncnn":
-        raise UsageError("--fp16 applies to ncnn only")
+    for flag, is_given in {"--fp16": options.fp16, "--ncnn-version": options.ncnn_version}.items():
+        if is_given and target.name != "ncnn":
+            raise UsageError(f"{flag} applies to ncnn only")
     if options.integer_io and target.name == "ncnn":
         raise UsageError("ncnn's blobs are floats; leave out --integer-io")
     for_onnx = {"--float-io": options.float_io, "--layout": options.layout != "source", "--opset": options.opset}

@@ -41,9 +41,10 @@ def _elements(port: Port, samples: Sequence[Sample]) -> int:
     if None not in port.shape:
         return known
     arrays = [x for sample in samples for x in sample]
-    longest = max((size for x in arrays for size in x.shape), default=1)
     largest = max((x.size for x in arrays), default=1)
-    return max(known, min(known * longest ** port.shape.count(None), _OPEN_GROWTH * largest))
+    # One open size alone may stand for a tensor of any rank.
+    longest = max((size for x in arrays for size in x.shape), default=1) if len(port.shape) > 1 else math.inf
+    return int(max(known, min(max(known, 1) * longest ** port.shape.count(None), _OPEN_GROWTH * largest)))
 
 
 class BatchedRun:

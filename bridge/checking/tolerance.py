@@ -101,7 +101,8 @@ def noise_allowance(noise: np.ndarray | None, largest: float) -> np.ndarray:
     if noise is None:
         return np.asarray(10 * _FEW_ROUNDINGS * largest + _ONE_ROUNDING)
     moved = noise[noise > 0]
-    usual = np.quantile(moved[:: 1 + moved.size // 2**16], 0.1) if moved.size else 0.0
+    some = np.sort(moved[:: 1 + moved.size // 2**16])
+    usual = some[some.size // 10] if some.size else 0.0  # a value that one draw hardly moved gets at least this
     has_slices = noise.size >= _FEWEST_IN_A_SLICE * min((size for size in noise.shape if size > 1), default=1)
     local = local_largest(noise, _FEWEST_IN_A_SLICE) if has_slices else noise
     return _NOISE_MARGIN * np.maximum(local, usual)

@@ -109,7 +109,7 @@ class Port:
             tensor = nearest_codes(tensor, *self.quantization, self.codes)
         if (self.scale, self.zero_point) != (1, 0):
             tensor = (tensor.astype(np.float64) - self.zero_point) * self.scale
-        return np.array(tensor.transpose(self.perm) if self.perm else tensor, dtype, order="C")
+        return np.asarray(tensor.transpose(self.perm) if self.perm else tensor, dtype, order="C")
 
     def decode(self, carried: np.ndarray) -> np.ndarray:
         """The tensor in the source's units and layout, not yet rounded to its type."""
@@ -148,6 +148,7 @@ class Hub:
     states: list[State] = field(default_factory=list)
     opset: int = OPSET
     notes: list[str] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)  # the source's, such as class names
     needs_fp32: bool = False  # it holds whole numbers as floats, and any narrower arithmetic would change them
 
     def note(self, text: str) -> None:

@@ -130,7 +130,9 @@ def _manifest(hub: Hub, inputs: list[Blob], outputs: list[Blob]) -> Manifest:
         StateBlobs(old.name, new.name, old.shape, _compact(state.initial.astype(np.float32).reshape(old.shape)))
         for state, old, new in zip(hub.states, inputs[len(hub.inputs) :], outputs[len(hub.outputs) :], strict=True)
     ]
-    return Manifest([*map(_probe, hub.inputs, inputs)], [*map(_probe, hub.outputs, outputs)], states)
+    return Manifest(
+        [*map(_probe, hub.inputs, inputs)], [*map(_probe, hub.outputs, outputs)], states, metadata=hub.metadata
+    )
 
 
 def _compact(initial: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The `.ncnn.json` file: how the source's tensors map to ncnn's blobs. docs/ncnn.md describes the format."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,8 @@ class Manifest:
     inputs: list[Probe]
     outputs: list[Probe]
     states: list[StateBlobs]
+    oldest_ncnn: str | None = None  # the oldest release that computes the file rightly
+    metadata: dict[str, str] = field(default_factory=dict)  # the source's
 
     def save(self, path: Path) -> None:
         sections = {
@@ -45,6 +47,8 @@ class Manifest:
         }
         lists = {key: ",".join(f"\n  {json.dumps(entry)}" for entry in entries) for key, entries in sections.items()}
         body = "".join(f',\n "{key}": [{entries}]' for key, entries in lists.items())
+        extras = {"oldest_ncnn": self.oldest_ncnn, "metadata": self.metadata}
+        body += "".join(f',\n "{key}": {json.dumps(value)}' for key, value in extras.items() if value)
         path.write_text(f'{{"version": {VERSION}{body}}}\n', "utf-8")
 
     @classmethod
