@@ -1,17 +1,24 @@
 """The `.ncnn.json` file: how the source's tensors map to ncnn's blobs. docs/ncnn.md describes the format."""
 
 import json
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
+from bridge.backends.ncnn.fields import Fields
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.hub.model import Port, Probe
 
 VERSION = 1
 _FLOAT32 = np.dtype(np.float32)
+_NO_NUMBERS = ("UNDEFINED", "STRING", "COMPLEX64", "COMPLEX128")
+_DTYPES = {each.numpy().name: each.numpy() for each in ir.DataType if each.name not in _NO_NUMBERS}
+_RANKS, _BLOB_RANKS = range(33), range(1, 5)
+_MOST_ELEMENTS = 2**31 - 1  # ncnn counts them in an int
 
 
 @dataclass(frozen=True)
@@ -54,16 +61,24 @@ class Manifest:
     @classmethod
     def load(cls, path: Path) -> "Manifest":
         try:
-            document = json.loads(path.read_bytes())
-            if document["version"] != VERSION:
-                raise UnsupportedError(f"{path}: manifest version {document['version']!r} needs a newer bridge")
-            states = [
-                StateBlobs(s["input"], s["output"], tuple(s["blob_shape"]), np.array(s["initial"], np.float32))
-                for s in document.get("state", [])
-            ]
-            return cls([*map(_blob, document["inputs"])], [*map(_blob, document["outputs"])], states)
-        except (KeyError, TypeError, ValueError) as error:
-            raise InvalidModelError(f"{path}: this is not a manifest that bridge wrote: {error!r}") from error
+            document = Fields(json.loads(path.read_bytes()), "")
+            if (version := document.number("version")) > VERSION and isinstance(version, int):
+                raise UnsupportedError(f"{path}: manifest version {version} needs a newer bridge")
+            document.require("version", version == VERSION, f"be {VERSION}")
+            document.require("outputs", bool(document.entries("outputs")), "not be empty")
+            return cls(
+                [*map(_blob, document.entries("inputs"))],
+                [*map(_blob, document.entries("outputs"))],
+                [*map(_state, document.entries("state"))] if "state" in document.fields else [],
+                document.text("oldest_ncnn") if "oldest_ncnn" in document.fields else None,
+                document.texts("metadata") if "metadata" in document.fields else {},
+            )
+        except OSError as error:
+            raise InvalidModelError(f"{path}: cannot read it: {error.strerror}") from error
+        except (RecursionError, ValueError) as error:
+            raise InvalidModelError(
+                f"{path}: this is not a manifest that bridge wrote: {error}; mend it, or convert the model again"
+            ) from error
 
 
 def companions(param: Path) -> tuple[Path, Path]:
@@ -79,9 +94,29 @@ def _describe(blob: Probe) -> dict[str, Any]:
     return {"name": port.name, "blob": blob.name, "dtype": port.dtype.name, "shape": port.shape} | mapping
 
 
-def _blob(entry: dict[str, Any]) -> Probe:
-    mapping = {"perm": tuple(entry["perm"]), "scale": entry["scale"], "zero_point": entry["zero_point"]}
-    is_scaled = (entry["scale"], entry["zero_point"]) != (1, 0)
-    mapping["quantization"] = (float(entry["scale"]), int(entry["zero_point"])) if is_scaled else None
-    port = Port(entry["name"], np.dtype(entry["dtype"]), tuple(entry["shape"]), **mapping)
-    return Probe(port, entry["blob"], _FLOAT32, tuple(entry["blob_shape"]))
+def _blob(entry: Fields) -> Probe:
+    shape, blob_shape = _shape(entry, "shape", _RANKS), _shape(entry, "blob_shape", _BLOB_RANKS)
+    entry.require("blob_shape", math.prod(blob_shape) == math.prod(shape), f"hold as many elements as {list(shape)}")
+    perm = entry.wholes("perm")
+    entry.require("perm", sorted(perm) == list(range(len(shape))), f"name each axis of {list(shape)} once")
+    entry.require("dtype", entry.text("dtype") in _DTYPES, "be NumPy's name for a type of real numbers")
+    scale, zero_point = float(entry.number("scale")), entry.number("zero_point")
+    entry.require("scale", scale != 0, "not be 0")
+    quantization = (scale, int(zero_point)) if (scale, zero_point) != (1, 0) else None
+    name, dtype = entry.text("name"), _DTYPES[entry.text("dtype")]
+    port = Port(name, dtype, shape, quantization=quantization, perm=perm, scale=scale, zero_point=zero_point)
+    return Probe(port, entry.text("blob"), _FLOAT32, blob_shape)
+
+
+def _state(entry: Fields) -> StateBlobs:
+    shape = _shape(entry, "blob_shape", _BLOB_RANKS)
+    initial = entry.array("initial")
+    entry.require("initial", initial.shape in ((), shape), f"be one number, or have the shape {list(shape)}")
+    return StateBlobs(entry.text("input"), entry.text("output"), shape, initial)
+
+
+def _shape(entry: Fields, key: str, ranks: range) -> tuple[int, ...]:
+    sizes = entry.wholes(key)
+    entry.require(key, len(sizes) in ranks and all(sizes), f"have {ranks[0]} to {ranks[-1]} positive sizes")
+    entry.require(key, math.prod(sizes) <= _MOST_ELEMENTS, f"have at most {_MOST_ELEMENTS} elements")
+    return sizes

@@ -1,17 +1,22 @@
 """Manifests that users have stored must keep opening, whole."""
 
 import json
+import random
+import re
 
+import numpy as np
 import pytest
 
 import bridge
 from bridge.backends.ncnn.manifest import Manifest
+from tests.networks import Network
 
 VERSION_1 = """{"version": 1,
  "inputs": [{"name": "image", "blob": "in0", "dtype": "int8", "shape": [1, 32, 32, 3],
              "perm": [0, 3, 1, 2], "blob_shape": [3, 32, 32], "scale": 0.5, "zero_point": -128}],
  "outputs": [{"name": "scores", "blob": "out0", "dtype": "bfloat16", "shape": [1, 10],
               "perm": [0, 1], "blob_shape": [10], "scale": 1.0, "zero_point": 0}],
+ "oldest_ncnn": "20240820", "metadata": {"names": "{0: 'caf\\u00e9'}", "stride": "32"},
  "state": [{"input": "state_in0", "output": "state_out0", "blob_shape": [20], "initial": 0.0},
            {"input": "state_in1", "output": "state_out1", "blob_shape": [1, 2], "initial": [[1.0, -2.0]]}]}"""
 
@@ -29,3 +34,68 @@ def test_other_files_are_named(tmp_path, text, cause):
     (tmp_path / "other.json").write_text(text, "utf-8")
     with pytest.raises(bridge.BridgeError, match=cause):
         Manifest.load(tmp_path / "other.json")
+
+
+def test_a_whole_number_may_be_written_with_a_fraction(tmp_path):
+    n = Network()
+    n.op("Relu", n.input(1, 3, 4))
+    param, _, manifest = bridge.convert(n.save(tmp_path), tmp_path, to="ncnn", verify=False).files
+    expected, text = bridge.run(param).samples[0], manifest.read_text()
+    manifest.write_text(json.dumps(json.loads(text, parse_int=float)))
+    np.testing.assert_equal(bridge.run(param).samples[0], expected)
+    Manifest.load(manifest).save(manifest)
+    assert manifest.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("[0, 3, 1, 2]", "[0, 3, 1, 1]", "inputs[0].perm should name each axis"),
+        ("[3, 32, 32]", "[3, 32, 31]", "inputs[0].blob_shape should hold as many"),
+        ("[1, 10]", "[1, 10.5]", "outputs[0].shape should be a list of whole numbers"),
+        ('"int8"', '"object"', "inputs[0].dtype should be"),
+        ("0.5", "0", "inputs[0].scale should not be 0"),
+        ("-128", "true", "inputs[0].zero_point should be a finite number"),
+        ('"blob": "out0",', "", "outputs[0].blob should be text, and is missing"),
+        ("[[1.0, -2.0]]", "[1.0, 2.0, 3.0]", "state[1].initial should be one number, or have the shape [1, 2]"),
+        ('"32"', "32", "metadata.stride should be text"),
+    ],
+)
+def test_a_malformed_value_is_named(tmp_path, old, new, cause):
+    (tmp_path / "bad.json").write_text(VERSION_1.replace(old, new), "utf-8")
+    with pytest.raises(bridge.InvalidModelError, match=re.escape(cause)):
+        Manifest.load(tmp_path / "bad.json")
+
+
+ODD_VALUES = [None, True, -1, 0, 1.0, 1.5, 2**70, 10**400, 1e300, np.nan, np.inf, "", "1", "f4,(", "\ud800"]
+ODD_VALUES += [[], [[]], [0], [1] * 70, [2**31] * 2, [None], [[1], [1, 2]], {}, {"a": 1}]
+
+
+def places(value):
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+def test_any_changed_manifest_is_invalid_or_describes_blobs_that_can_be_fed(tmp_path):
+    rng, path, refusals = random.Random(0), tmp_path / "changed.json", []
+    for _ in range(1500):
+        document = json.loads(VERSION_1)
+        holder, key = rng.choice([each for each in places(document) if each[1] != "version"])
+        if rng.random() < 0.1:
+            del holder[key]
+        else:
+            holder[key] = rng.choice(ODD_VALUES)
+        path.write_text(json.dumps(document))
+        try:
+            manifest = Manifest.load(path)
+        except bridge.InvalidModelError as error:
+            refusals.append(str(error))
+            continue
+        for blob in manifest.inputs + manifest.outputs:
+            carried = blob.port.encode(np.ones(blob.port.shape, blob.port.dtype), blob.dtype).reshape(blob.shape)
+            assert blob.port.decode(carried).shape == blob.port.shape
+        for state in manifest.states:
+            assert np.broadcast_to(state.initial, state.shape).dtype == np.float32
+    assert 1000 < len(refusals) < 1500
+    assert [each for each in refusals if " should " not in each] == []
