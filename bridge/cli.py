@@ -1,10 +1,10 @@
 """The command line. Each command calls one function of the Python API, and its flags are that function's keywords."""
 
+import contextlib
 import functools
 import json
 import re
 import shlex
-import signal
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,6 +16,7 @@ import click
 import bridge
 from bridge import progress
 from bridge.errors import BridgeError, UncheckedError, UnsupportedError, UsageError, VerificationError
+from bridge.interruption import interruptible
 from bridge.options import LAYOUTS, QUANT_MODES, RELATIVE_LAYOUTS, CheckOptions, InputShapes
 
 _DIFFERS, _INVALID, _UNSUPPORTED, _FAULT, _INTERRUPTED = 1, 2, 3, 4, 130
@@ -31,7 +32,6 @@ def main() -> None:
     Exit status: 0 done, 1 the outputs differ, 2 bad usage or invalid input, 3 valid but unsupported, or could not be
     checked, 4 a fault in bridge.
     """
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that staged files are removed
     for stream in (sys.stdout, sys.stderr):  # a tensor's name may hold what the terminal's encoding cannot
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
@@ -51,10 +51,11 @@ def _reporting(command: Callable[..., Outcome]) -> Command:
     @functools.wraps(command)
     def run(as_json: bool, debug: bool, **options: Any) -> None:
         try:
-            with progress.shown():
+            with interruptible(), progress.shown():
                 result, details, status, fields = command(**options)
         except KeyboardInterrupt:
-            click.echo("interrupted", err=True)
+            with contextlib.suppress(OSError):  # after SIGHUP the terminal is gone
+                click.echo("interrupted", err=True)
             sys.exit(_INTERRUPTED)
         except Exception as error:  # noqa: BLE001
             status, message = _explain(error)

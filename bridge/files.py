@@ -3,13 +3,14 @@
 import contextlib
 import mmap
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bridge.errors import InvalidModelError, UsageError
+from bridge.interruption import stop_if_asked, uninterrupted
+from bridge.locking import locked
 from bridge.options import PathLike
 
 _IMPOSTORS = {
@@ -59,11 +60,23 @@ def open_model(source: PathLike) -> ModelFile:
 
 
 @contextlib.contextmanager
+def scratch(prefix: str = "bridge-", parent: Path | None = None) -> Iterator[Path]:
+    """A temporary folder that no signal leaves behind. One that comes between these steps is met by its finalizer."""
+    with uninterrupted():
+        folder = tempfile.TemporaryDirectory(prefix=prefix, dir=parent)
+    try:
+        yield Path(folder.name)
+    finally:
+        with uninterrupted():
+            folder.cleanup()
+
+
+@contextlib.contextmanager
 def staging(output: Path) -> Iterator[Path]:
     """A scratch folder beside `output`, so that its files can be renamed into place."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".bridge-", dir=output.parent) as folder:
-            yield Path(folder).resolve()
+        with scratch(".bridge-", output.parent) as folder:
+            yield folder.resolve()
     except OSError as error:
         raise UsageError(f"cannot write {output}: {error.strerror or error}") from error
 
@@ -95,21 +108,23 @@ def spare(sources: Sequence[ModelFile], outputs: Sequence[PathLike | None], inpu
 
 
 def publish(files: Sequence[Path], folder: Path) -> list[Path]:
-    """Moves staged files into `folder`. If that is interrupted, what was there before comes back."""
+    """Moves staged files into `folder`. If that fails, what was there before comes back.
+
+    The older files all go before a new one comes, and the first file comes last, so the folder never holds a mixed set.
+    """
     places = [folder / file.name for file in files]
-    if blocked := [place for place in places if place.exists() and not place.is_file()]:
-        raise UsageError(f"cannot write {blocked[0]}: it is a folder, a device or a pipe")
-    older = Path(tempfile.mkdtemp(dir=files[0].parent))
-    with contextlib.ExitStack() as undo:
-        for file, place in zip(files, places, strict=True):
-            if place.exists():
-                undo.callback(_restore, older / file.name, place)
-                place.replace(older / file.name)
-            else:
-                undo.callback(place.unlink, missing_ok=True)
+    older = Path(tempfile.mkdtemp(dir=files[0].parent))  # it goes with the staging folder
+    stop_if_asked()
+    with locked(folder), uninterrupted(), contextlib.ExitStack() as undo:
+        if blocked := [place for place in places if place.exists() and not place.is_file()]:
+            raise UsageError(f"cannot write {blocked[0]}: it is a folder, a device or a pipe")
+        for place in filter(Path.exists, places):
+            undo.callback(_restore, older / place.name, place)
+            place.replace(older / place.name)
+        for file, place in reversed(list(zip(files, places, strict=True))):
+            undo.callback(place.unlink, missing_ok=True)
             file.replace(place)
         undo.pop_all()
-    shutil.rmtree(older)
     return places
 
 

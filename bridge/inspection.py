@@ -1,7 +1,6 @@
 """What a model holds, and what would stop it on the way to a target."""
 
 import math
-import tempfile
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +10,7 @@ from bridge.backends.ncnn.manifest import companions
 from bridge.checking.runtimes.ncnn_files import ParamFile, is_param
 from bridge.checking.runtimes.open import manifest_of
 from bridge.errors import Blocker, UnsupportedError, UsageError
-from bridge.files import ModelFile, open_model
+from bridge.files import ModelFile, open_model, scratch
 from bridge.hub.editing import marked_values, walk
 from bridge.hub.model import Hub, Origin, Port, show
 from bridge.hub.quantized import affine_of
@@ -102,7 +101,7 @@ def inspect(
     if to is None:
         return found
     found = replace(found, target=formats.target_of(to, None).title)
-    with tempfile.TemporaryDirectory(prefix="bridge-") as folder:
+    with scratch() as folder:
         try:
             return replace(found, notes=convert(model, folder, to=to, verify=False, **reading).notes)
         except UnsupportedError as error:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shlex
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from bridge import formats, recipes
 from bridge.checking.report import Report
 from bridge.errors import UncheckedError, UnsupportedError, UsageError, VerificationError
-from bridge.files import ModelFile, open_model, publish, spare, staging
+from bridge.files import ModelFile, open_model, publish, scratch, spare, staging
 from bridge.hub.model import Port
 from bridge.limits import limited_growth
 from bridge.options import CheckOptions, InputShapes, Options, PathLike
@@ -144,8 +143,8 @@ def to_onnx(source: PathLike, **options: Any) -> "onnx.ModelProto":
 
     if options.get("keep_failed"):
         raise UsageError("to_onnx writes no files to keep; use convert with keep_failed")
-    with tempfile.TemporaryDirectory(prefix="bridge-") as folder:
-        return onnx.load(convert(source, Path(folder, "model.onnx"), **options).files[0])
+    with scratch() as folder:
+        return onnx.load(convert(source, folder / "model.onnx", **options).files[0])
 
 
 def _check_fit(options: Options, target: formats.Target) -> None:

@@ -1,14 +1,19 @@
 """Interruptions, full disks and hostile sizes, with the real program in a process of its own."""
 
+import os
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+import bridge
+from bridge.files import publish, staging
 from tests.frontends.tosa.both import saved
 from tests.harness import MODELS
 from tests.networks import Network
@@ -17,19 +22,24 @@ from tests.tosa.graphs import Sketch
 
 resource = pytest.importorskip("resource")
 
+INTERRUPTIONS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 ENDLESS = """<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] y) <bool yes = {1}> {
     y = Loop("", yes, x) <body = b (int64 i, bool go, float[2] v) => (bool on, float[2] w) {
         on = Identity(go)  w = Sin(v) }> }"""
 
 
-def start(folder, *words, limit=None):
+def start(folder, *words, limit=None, ignored=(), prelude=""):
+    """In a process group of its own, with its temporary files beside `folder`. `prelude` is code that runs first."""
+
     def restrict():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits it ignored
+        for number in INTERRUPTIONS:  # a background job inherits some of them ignored
+            signal.signal(number, signal.SIG_IGN if number in ignored else signal.SIG_DFL)
         if limit:
             resource.setrlimit(limit[0], (limit[1], limit[1]))
 
-    command = [sys.executable, "-m", "bridge", "convert", *map(str, words)]
-    return subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True, preexec_fn=restrict)
+    command = [sys.executable, "-c", f"{prelude}\nimport bridge.__main__", "convert", *map(str, words)]
+    settings = {"cwd": folder, "env": os.environ | {"TMPDIR": str(folder.parent)}, "process_group": 0}
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=restrict, **settings)
 
 
 def finish(process):
@@ -45,6 +55,7 @@ def folder(tmp_path):
     (place / "model.onnx").write_text("older")
     yield place
     assert {path.name: path.read_text() for path in place.iterdir()} == {"model.onnx": "older"}
+    assert not list(tmp_path.glob("bridge-*"))
 
 
 @pytest.fixture
@@ -58,15 +69,122 @@ def test_a_loop_that_never_ends_meets_the_time_limit(folder, endless):
     assert status == 3 and "could not be checked" in message and "--timeout" in message
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_leaves_nothing(folder, endless, interruption):
-    process = start(folder, endless, "-o", "model.onnx")
-    while process.poll() is None and not list(folder.glob(".bridge-*/model.onnx")):
+def wait_for_the_worker(process, folder):
+    while process.poll() is None and not list(folder.parent.glob("bridge-*/log")):
         time.sleep(0.05)
-    process.send_signal(interruption)
+
+
+def assert_interrupted(process):
     status, message = finish(process)
     assert message == "interrupted\n"
     assert status in (130, -signal.SIGINT)  # Python may end by the signal itself, which a shell shows as 130
+    with pytest.raises(ProcessLookupError):  # no worker is left
+        os.killpg(process.pid, 0)
+
+
+@pytest.mark.parametrize("interruption", INTERRUPTIONS)
+def test_an_interrupted_run_leaves_nothing(folder, endless, interruption):
+    process = start(folder, endless, "-o", "model.onnx")
+    wait_for_the_worker(process, folder)
+    process.send_signal(interruption)
+    assert_interrupted(process)
+
+
+def test_a_hangup_is_ignored_under_nohup(folder, endless):
+    process = start(folder, endless, "-o", "model.onnx", "--timeout", 1, "--samples", 1, ignored=[signal.SIGHUP])
+    wait_for_the_worker(process, folder)
+    process.send_signal(signal.SIGHUP)
+    status, message = finish(process)
+    assert status == 3 and "--timeout" in message
+
+
+# Sends one SIGTERM in a chosen way, the first time that a chosen function is called or returns.
+AMBUSH = """
+import signal, sys, threading, time
+
+def plainly():
+    signal.raise_signal(signal.SIGTERM)
+
+def in_a_finalizer():
+    type("Dying", (), {{"__del__": lambda self: plainly()}})()
+
+def swallowed():
+    try:
+        plainly()
+    except KeyboardInterrupt:
+        pass
+
+def replaced():
+    swallowed()
+    raise ImportError("initialization failed")
+
+def to_another_thread():  # by then the main thread waits for the worker
+    threading.Timer(2, plainly).start()
+
+def watch(frame, event, _):
+    if (event, frame.f_code.co_qualname) == {moment!r}:
+        sys.setprofile(None)
+        {way}()
+
+import bridge.checking.conversion, bridge.pipeline
+sys.setprofile(watch)
+"""
+
+
+@pytest.mark.parametrize(
+    ("way", "moment"),
+    [
+        ("in_a_finalizer", ("call", "Worker.call")),
+        ("swallowed", ("call", "Worker.call")),
+        ("replaced", ("call", "Worker.call")),
+        ("to_another_thread", ("call", "Worker.call")),
+        ("plainly", ("return", "mkdtemp")),
+        ("plainly", ("return", "Popen._execute_child")),
+    ],
+    ids=str,
+)
+def test_no_signal_is_lost(folder, endless, way, moment):
+    assert_interrupted(start(folder, endless, "-o", "model.onnx", prelude=AMBUSH.format(way=way, moment=moment)))
+
+
+@pytest.mark.parametrize(
+    ("way", "moment"),
+    [("plainly", ("call", "rmtree")), ("plainly", ("call", "Worker.__exit__")), ("swallowed", ("call", "publish"))],
+    ids=str,
+)
+def test_a_signal_after_the_last_check_leaves_nothing(folder, tmp_path, way, moment):
+    n = Network()
+    n.op("Relu", n.input(4))
+    prelude = AMBUSH.format(way=way, moment=moment)
+    process = start(folder, n.save(tmp_path), "-o", "model.onnx", prelude=prelude)
+    assert finish(process) == (130, "interrupted\n")
+
+
+def test_writers_to_one_output_leave_the_files_of_one(tmp_path):
+    names = ["model.ncnn.param", "model.ncnn.bin", "model.ncnn.json"]
+
+    def write(text):
+        with staging(tmp_path / names[0]) as staged:
+            for name in names:
+                (staged / name).write_text(text)
+            publish([staged / name for name in names], tmp_path)
+
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(50):
+            list(pool.map(write, "abcd"))
+            assert sorted(path.name for path in tmp_path.iterdir()) == sorted(names)
+            assert len({path.read_text() for path in tmp_path.iterdir()}) == 1
+
+
+def test_an_older_output_comes_back_if_a_file_cannot_be_moved(folder):
+    with pytest.raises(bridge.UsageError, match="cannot write"), staging(folder / "model.onnx") as staged:
+        (staged / "model.onnx.data").write_text("newer")
+        publish([staged / "model.onnx", staged / "model.onnx.data"], folder)
+
+
+def test_a_path_object_in_sys_path_does_not_break_the_worker(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, Path(tmp_path)])
+    assert bridge.run(MODELS / "digits_float32.tflite").samples[0]["probabilities"].shape == (1, 10)
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.param", "model.tosa", "model.mlir"])

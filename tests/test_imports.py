@@ -22,7 +22,7 @@ LAYERS = [
     {"tosa"},
     {"hub", "flatbuffer"},
     {"files", "limits", "progress", "text"},
-    {"options"},
+    {"interruption", "locking", "options"},
     {"errors"},
 ]
 DEPTHS = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}

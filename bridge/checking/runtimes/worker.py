@@ -9,8 +9,11 @@ import subprocess
 import sys
 import tempfile
 import threading
+import weakref
 from pathlib import Path
 from typing import Any
+
+from bridge.interruption import uninterrupted
 
 _NO_MEMORY = re.compile(r"MemoryError|bad_alloc|(failed|unable) to allocate|out of memory", re.IGNORECASE)
 
@@ -42,30 +45,31 @@ class Worker:
 
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
-        self._scratch = tempfile.TemporaryDirectory(prefix="bridge-")
+        with uninterrupted():
+            self._scratch = tempfile.TemporaryDirectory(prefix="bridge-")
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> "Worker":
         return self
 
     def __exit__(self, *_: object) -> None:
-        try:
+        with uninterrupted(), self._scratch:
             self._stop()
-        finally:
-            self._scratch.cleanup()
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch.name))
 
     def call(self, module: str, runs: int, *arguments: Any) -> Any:
         """The result of `run(*arguments)` in `bridge.checking.native.<module>`, which may take `runs` time limits."""
-        process = self._process = self._process or self._start()
+        with uninterrupted():
+            process = self._process = self._process or self._start()
         assert process.stdin and process.stdout
         logged = self._log.stat().st_size
         alarm = threading.Timer(self.timeout * max(runs, 1), process.kill)
         alarm.daemon = True
         try:
-            alarm.start()
+            with uninterrupted():  # an exception inside would leave the thread's locks in disorder
+                alarm.start()
             pickle.dump((module, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
             process.stdin.flush()
             message, result = pickle.load(process.stdout)
@@ -94,7 +98,9 @@ class Worker:
         with self._log.open("wb") as log:
             pipe = subprocess.PIPE
             command = [sys.executable, "-P", "-m", __name__]
-            return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment)
+            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment)
+        weakref.finalize(self, process.kill)  # in case a signal comes just as `__exit__` begins
+        return process
 
     def _stop(self) -> None:
         process, self._process = self._process, None
