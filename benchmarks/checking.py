@@ -16,7 +16,6 @@ import onnx
 from benchmarks.conversion import BRIDGE, Command, package_folder
 from tests.networks import Network
 
-
 WIDTHS = (8, 16)
 
 

@@ -10,10 +10,12 @@ from bridge.passes.channels_last import put_channels_last
 from bridge.passes.constants import fold_constants
 from bridge.passes.decompose import RULES, decompose
 from bridge.passes.dequantize import carry_all, is_quantized, without_rounding
+from bridge.passes.exact_division import MEANS, divide_exactly, keep_roundings
 from bridge.passes.float32 import compute_in_float32
 from bridge.passes.fusions import fuse, fuse_channels_last_norms, fuse_gates
 from bridge.passes.fusions.affine import as_dense_layers
 from bridge.passes.fusions.slices import join_slices
+from bridge.passes.guard_nan import guard_nan
 from bridge.passes.integer import as_qdq, as_source, to_integer
 from bridge.passes.integer_softmax import replace_integer_softmaxes
 from bridge.passes.interface import float_interface, integer_interface
@@ -21,7 +23,6 @@ from bridge.passes.layout import choose_layouts
 from bridge.passes.pairs import pair_up
 from bridge.passes.simplify import reshape_for_transpose, simplify
 from bridge.passes.strict_nan import spell_out_nan_modes
-from bridge.passes.unchosen import guard_unchosen
 
 # The integer kernels of these need more bits than float32 has.
 _FLOAT_IN_NCNN = ("Softmax",)
@@ -55,6 +56,7 @@ def for_onnx(hub: Hub, options: Options) -> None:
         without_rounding(hub)
         _tidy(hub)
     if not options.strict_nan:
+        keep_roundings(hub)
         fuse(hub, rms_norm=(options.opset or hub.opset) >= _RMS_NORM_OPSET, transposed_norms=False)
     reshape_for_transpose(hub)
     pair_up(hub)
@@ -72,6 +74,7 @@ def for_ncnn(hub: Hub, options: Options) -> None:
     _tidy(hub)
     replace_integer_softmaxes(hub)
     compute_in_float32(hub)
+    keep_roundings(hub)
     fuse_gates(hub)
     fuse_channels_last_norms(hub)
     decompose(hub, RULES.keys(), keep=lambda node: has_layer(node) or is_quantized(node))
@@ -81,8 +84,10 @@ def for_ncnn(hub: Hub, options: Options) -> None:
     choose_layouts(hub)
     as_dense_layers(hub)
     reshape_for_transpose(hub)
+    keep_roundings(hub)  # again, for the nodes that the passes since have made
     fuse(hub)
-    guard_unchosen(hub)
+    guard_nan(hub)
+    divide_exactly(hub, keeps_infinities=False)  # after the guards, which look for divisions
     simplify(hub)
     join_slices(hub)
 
@@ -96,6 +101,9 @@ def for_tosa(hub: Hub, options: Options) -> None:
     decompose(hub, ["Resize"])  # only on a grid has it an integer kernel
     to_integer(hub)
     _tidy(hub)
+    keep_roundings(hub)
+    decompose(hub, MEANS, keep=lambda node: not node.meta.get("rounds_alone"))
+    divide_exactly(hub, keeps_infinities=True)
     decompose(hub, RULES.keys())
     put_channels_last(hub)
     _tidy(hub)

@@ -4,13 +4,16 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from bridge.backends.ncnn.param_writer import NcnnWritten
 from bridge.checking.comparison import compare
+from bridge.checking.devices import protect_from_half_precision
 from bridge.checking.differences import Comparer
 from bridge.checking.inputs.choose import InputSet, NoInputs, inputs_to_compare
 from bridge.checking.lineage import state_name
 from bridge.checking.noise import NoiseModel
 from bridge.checking.report import Comparison, Report
 from bridge.checking.runtimes.base import NotRunnable, Runner, UndefinedResult
+from bridge.checking.runtimes.ncnn import NcnnRunner
 from bridge.checking.runtimes.onnx import for_hub
 from bridge.checking.runtimes.open import runtime_of
 from bridge.checking.runtimes.worker import RunFailure, Uncheckable, Worker, out_of_memory
@@ -96,6 +99,9 @@ class _Check:
             announce(f"running the result in {job.target.title}")
             target = runtime_of(job.target.name).for_written(job.written, job.prepared, self._worker)
             self._second.candidate = f"{job.target.title} ({target.runtime})"
+            if isinstance(job.written, NcnnWritten) and isinstance(target, NcnnRunner):
+                writer = job.written.param_writer
+                protect_from_half_precision(target, writer, job.reference, inputs.samples, report, self._worker)
             comparer = self._comparer(self._hub, target, inputs)
             comparer.tolerance = replace(self._tolerance, half_weights=job.written.has_half_weights)
             comparer.states = [replace(x.port, name=state_name(x), steps=x.steps) for x in job.prepared.states]

@@ -41,6 +41,7 @@ def render(report: Report) -> str:
         f'<h1 class="{tone}">{escape(report.verdict)}</h1>',
     ]
     parts += [f'<p class="faint">Note: {escape(note)}</p>' for note in report.notes]
+    parts += [f"<p>{escape(str(report.half_precision))}</p>"] if report.half_precision else []
     return "\n".join([*parts, *map(_section, report.legs), "</html>\n"])
 
 

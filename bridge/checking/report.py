@@ -161,6 +161,23 @@ def _rounded_up(number: float) -> str:
     return text if float(text) >= number else f"{number * 1.006:.3g}"
 
 
+@dataclass(frozen=True)
+class HalfPrecision:
+    """How far an ncnn file's outputs move in half precision. It is a figure, and has no limit."""
+
+    outputs: list[Difference]
+    is_simulated: bool  # every blob is rounded to a half; a device also rounds its weights and sums
+
+    def __str__(self) -> str:
+        worst = max(self.outputs, key=lambda output: output.share)
+        finding = f"output {worst.name!r} moves by up to {worst.amount(worst.size)}" if worst.worst else "equal"
+        return f"in half precision, as on Arm and GPUs{' (simulated)' if self.is_simulated else ''}: {finding}"
+
+    def to_dict(self) -> dict[str, Any]:
+        outputs = [{key: getattr(each, key) for key in ("name", "worst", "mean", "scale")} for each in self.outputs]
+        return {"simulated": self.is_simulated, "outputs": outputs}
+
+
 @dataclass
 class Report:
     """What was compared, and how near it was. A conversion has two comparisons, one on each side of the hub."""
@@ -169,6 +186,7 @@ class Report:
     samples: int
     notes: list[str] = field(default_factory=list)
     tried: tuple[Sequence[Port], Sequence[Sample]] | None = field(default=None, repr=False, compare=False)
+    half_precision: HalfPrecision | None = None  # of an ncnn file that bridge wrote, unless it is all in fp32
 
     @property
     def passed(self) -> bool:
@@ -210,10 +228,14 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         verdict = {"verdict": self.verdict, "passed": self.passed, "complete": self.complete}
-        return verdict | {"legs": [leg.to_dict() for leg in self.legs], "samples": self.samples, "notes": self.notes}
+        figures = {
+            "legs": [leg.to_dict() for leg in self.legs],
+            "half_precision": self.half_precision and self.half_precision.to_dict(),
+        }
+        return verdict | figures | {"samples": self.samples, "notes": self.notes}
 
     def __str__(self) -> str:
-        return "\n".join([self.verdict, *(f"  {leg}" for leg in self.legs)])
+        return "\n".join([self.verdict, *(f"  {part}" for part in [*self.legs, self.half_precision] if part)])
 
     def tables(self, *, layers: bool = False) -> str:
         """The figures of each output, and of each layer if asked."""

@@ -20,16 +20,19 @@ from bridge.backends.ncnn import (
     resizing,
     unary,
 )
+from bridge.backends.ncnn.attention import SDPA_RELEASE
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, is_holdable
 from bridge.backends.ncnn.manifest import Manifest, StateBlobs, companions
 from bridge.backends.ncnn.net import Blob, Net, natural
+from bridge.backends.ncnn.param_writer import NcnnWritten, ParamWriter
 from bridge.errors import UnsupportedError
 from bridge.hub.editing import marked_values
 from bridge.hub.model import Hub, Origin, Port, Probe, Written, show
 from bridge.hub.names import Names
 from bridge.hub.refusals import refuse
-from bridge.hub.values import FLOAT32, dtype_of, is_float, outranks, shape_of, static_shape
-from bridge.options import Options
+from bridge.hub.values import FLOAT32, dtype_of, is_float, limits_of, outranks, shape_of, static_shape
+from bridge.options import OLDEST_NCNN, Options
+from bridge.passes.exact_division import MEANS
 from bridge.text import counted
 
 # The modules register their layers as they are imported.
@@ -52,14 +55,25 @@ __all__ = [
 
 
 def write(hub: Hub, path: Path, options: Options) -> Written:
-    net, inputs, outputs, marks = _lower(hub)
+    net, inputs, outputs, marks = _lower(hub, options.ncnn_release)
     _name_everything(net, hub, inputs, outputs)
     files = [path, *companions(path)]
-    encoding.write_param(net, files[0])
+    writer = ParamWriter(net, _whole_inputs(hub, inputs), path)
+    writer.write()
     rounded = encoding.write_weights(net, files[1], fp16=options.fp16)
-    _manifest(hub, inputs, outputs).save(files[2])
+    oldest = SDPA_RELEASE if any(layer.kind == "SDPA" for layer in net.layers) else OLDEST_NCNN
+    if oldest != OLDEST_NCNN:
+        hub.note(f"needs ncnn {oldest}, for its SDPA layer; --ncnn-version {OLDEST_NCNN} writes for older releases")
+    _manifest(hub, inputs, outputs, oldest).save(files[2])
     probes = [_probe(marks[blob], blob) for layer in net.layers for blob in layer.outputs if blob in marks]
-    return Written(files, probes, counted(len(net.layers), "layer"), has_half_weights=rounded)
+    return NcnnWritten(files, probes, counted(len(net.layers), "layer"), has_half_weights=rounded, param_writer=writer)
+
+
+def _whole_inputs(hub: Hub, inputs: Sequence[Blob]) -> dict[Blob, float]:
+    """The largest magnitude in each input blob that holds integers, and not the real values that they stand for."""
+    ports = [*hub.inputs, *(state.port for state in hub.states)]
+    pairs = ((blob, port) for blob, port in zip(inputs, ports, strict=True) if not is_float(port.dtype))
+    return {blob: float(max(map(abs, limits_of(port.dtype)))) for blob, port in pairs if port.scale == 1}
 
 
 def has_layer(node: ir.Node) -> bool:
@@ -68,13 +82,14 @@ def has_layer(node: ir.Node) -> bool:
         return recurrent.is_native(node)
     if node.op_type == "Sign":  # that of integers needs the steps whose ranges are known
         return is_float(dtype_of(node.outputs[0]))
+    if node.op_type in MEANS and node.meta.get("rounds_alone"):  # ncnn's own multiply by a reciprocal
+        return False
     is_dilated_pool = node.op_type.endswith("Pool") and set(node.attributes.get_ints("dilations", [1])) != {1}
     return node.op_type in LAYERS and not is_dilated_pool
 
 
-def _lower(hub: Hub) -> tuple[Net, list[Blob], list[Blob], dict[Blob, Port]]:
-    b, graph = Lowering(), hub.graph
-    b.net.needs_fp32 = hub.needs_fp32
+def _lower(hub: Hub, release: str | None) -> tuple[Net, list[Blob], list[Blob], dict[Blob, Port]]:
+    b, graph = Lowering(release, holds_integers=hub.needs_fp32), hub.graph
     inputs = [b.add_input(value) for value in graph.inputs if is_holdable(value)]
     refuse(b.run(graph), "ncnn")
     states = [state.name for state in hub.states]
@@ -125,13 +140,13 @@ def _probe(port: Port, blob: Blob) -> Probe:
     return Probe(port, blob.name, FLOAT32, blob.shape)
 
 
-def _manifest(hub: Hub, inputs: list[Blob], outputs: list[Blob]) -> Manifest:
+def _manifest(hub: Hub, inputs: list[Blob], outputs: list[Blob], oldest: str) -> Manifest:
     states = [
         StateBlobs(old.name, new.name, old.shape, _compact(state.initial.astype(np.float32).reshape(old.shape)))
         for state, old, new in zip(hub.states, inputs[len(hub.inputs) :], outputs[len(hub.outputs) :], strict=True)
     ]
     return Manifest(
-        [*map(_probe, hub.inputs, inputs)], [*map(_probe, hub.outputs, outputs)], states, metadata=hub.metadata
+        [*map(_probe, hub.inputs, inputs)], [*map(_probe, hub.outputs, outputs)], states, oldest, hub.metadata
     )
 
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
-from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
+from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.backends.ncnn.net import MAX_RANK, Blob, Params, Weights, natural
 from bridge.backends.ncnn.unary import per_channel, unary
 from bridge.hub.inference import broadcast
@@ -32,8 +32,9 @@ def binary(kind: str, b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
     shape = tuple(size or 0 for size in broadcast(shape_of(x), shape_of(y)))
     size = np.prod(shape)
     for code, (tensor, other) in zip(_CODES[kind], ((x, y), (y, x)), strict=True):
-        if (number := scalar_of(other)) is not None and np.prod(static_shape(tensor)) == size:
-            return b.layer("BinaryOp", [b.blob(tensor)], {0: code, 1: 1, 2: finite(np.array(number)).item()})
+        number = scalar_of(other)
+        if number is not None and np.isfinite(number) and np.prod(static_shape(tensor)) == size:
+            return b.layer("BinaryOp", [b.blob(tensor)], {0: code, 1: 1, 2: float(number)})
     # Neighbouring axes may merge if each operand has all of them, or none.
     padded = [(1,) * (len(shape) - len(static_shape(v))) + static_shape(v) for v in (x, y)]
     keys = [(p > 1, q > 1) for p, q in zip(*padded, strict=True)]
@@ -56,8 +57,9 @@ def _scale(b: Lowering, x: ir.Value, factors: np.ndarray, biases: np.ndarray | N
 
 def _term(x: ir.Value) -> tuple[ir.Value, ir.Value | None]:
     """`x` as a tensor and a constant factor. The layer that made the product is dropped if it loses its reader."""
-    for tensor, factor in either_order(product) if (product := private_producer(x, "Mul")) else ():
-        if data_of(factor) is not None and shape_of(tensor) == shape_of(x):
+    product = private_producer(x, "Mul")
+    for tensor, factor in either_order(product) if product and not product.meta.get("rounds_alone") else ():
+        if (data := data_of(factor)) is not None and np.isfinite(data).all() and shape_of(tensor) == shape_of(x):
             return tensor, factor
     return x, None
 
@@ -95,7 +97,8 @@ def _multiply(b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
     if x is y:
         return unary("Square", b, x)
     x, y = (y, x) if data_of(x) is not None else (x, y)
-    parts = inputs_of(total) if (total := private_producer(x, "Add")) and not b.net.needs_fp32 else []
+    total = None if b.holds_integers or b.source.meta.get("rounds_alone") else private_producer(x, "Add")
+    parts = inputs_of(total) if total else []
     if parts and (number := scalar_of(y)) and all(data_of(v) is None and shape_of(v) == b.result_shape for v in parts):
         return _weighted_sum(b, parts, number)
     factors = per_channel(b, x, y) if scalar_of(y) is None else None

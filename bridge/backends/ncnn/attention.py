@@ -9,9 +9,13 @@ from bridge.backends.ncnn.net import Blob
 from bridge.hub.values import data_of, either_order, inputs_of, perm_of, private_producer, rank_of, static_shape
 from bridge.passes.fusions.matching import unscaled
 
+SDPA_RELEASE = "20260114"  # the first that has the layer
+
 
 def attention(b: Lowering, weights: ir.Value, values: ir.Value) -> Blob | None:
     """For the MatMul that is being lowered, if it ends that pattern."""
+    if (b.release or SDPA_RELEASE) < SDPA_RELEASE:
+        return None
     softmax, shape = private_producer(_unshaped(weights), "Softmax"), static_shape(weights)
     if softmax is None or (softmax.attributes.get_int("axis", -1) + 1) % rank_of(softmax.outputs[0]):
         return None

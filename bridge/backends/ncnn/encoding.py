@@ -2,20 +2,24 @@
 
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from bridge.backends.ncnn.net import Layer, Net, Param, Weights
+from bridge.backends.ncnn.net import Layer, Net, Param, Params, Weights
+from bridge.hub.names import Names
 from bridge.hub.values import LARGEST_FLOAT32
 
 _MAGIC = 7767517
 _FLOAT32_TAG, _TABLE_TAG, _FLOAT16_TAG = 0, 1, 0x01306B47
 _TABLE_ENTRIES = 256
 _ARRAY_IDS = -23300  # an array's id is written as this, minus its own
-# Parameter 31 turns options off for one layer: fp16 arithmetic, fp16 storage, bf16 storage and Winograd.
-_STRICT_FP32 = {31: 1 | 2 | 4 | 64}
+# Parameter 31 turns options off for one layer. A shader that is told to leave out fp16 still gets halves, and reads
+# them as floats, so an fp32 layer also stays on the CPU.
+_NO_FP16, _NO_BF16, _NO_GPU, _NO_WINOGRAD = 1 | 2, 4, 16, 64
+_FP32 = {31: _NO_FP16 | _NO_BF16 | _NO_GPU | _NO_WINOGRAD}
 _LONGEST_NAME = 200  # bytes; ncnn reads 255, and a number may follow
 
 
@@ -24,17 +28,37 @@ def clean_name(name: str) -> str:
     return re.sub(r"[\s\x00-\x1f\x7f]", "_", name).encode(errors="replace")[-_LONGEST_NAME:].decode(errors="ignore")
 
 
-def write_param(net: Net, path: Path) -> None:
-    lines = [str(_MAGIC), f"{len(net.layers)} {sum(len(layer.outputs) for layer in net.layers)}"]
-    lines += [_line(layer, net.needs_fp32) for layer in net.layers]
-    path.write_text("\n".join(lines) + "\n", "utf-8", newline="\n")
+class Line(NamedTuple):
+    kind: str
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    params: Params
 
 
-def _line(layer: Layer, strict: bool) -> str:
-    params = sorted(({**layer.params, **_STRICT_FP32} if strict else layer.params).items())
-    words = [f"{layer.kind:<24} {layer.name:<24} {len(layer.inputs)} {len(layer.outputs)}"]
-    words += [blob.name for blob in layer.inputs + layer.outputs]
-    return " ".join(words + [_param(key, value) for key, value in params])
+def lines_of(net: Net, fp32: Collection[Layer]) -> list[Line]:
+    """ncnn hands an fp32 layer the halves of the layer before it as they are. A DeepCopy in between widens them."""
+    names = Names(name for layer in net.layers for name in (layer.name, *(blob.name for blob in layer.outputs)))
+    lines = []
+    for layer in net.layers:
+        inputs = [blob.name for blob in layer.inputs]
+        for index, blob in enumerate(layer.inputs if layer in fp32 else ()):
+            if blob.layer not in fp32 and blob.layer.kind != "Input":
+                inputs[index] = names.claim(f"{blob.name}/fp32")
+                lines.append(Line("DeepCopy", inputs[index], [blob.name], [inputs[index]], {31: _NO_GPU}))
+        params = layer.params | _FP32 if layer in fp32 else layer.params
+        lines.append(Line(layer.kind, layer.name, inputs, [blob.name for blob in layer.outputs], params))
+    return lines
+
+
+def write_param(lines: Sequence[Line], path: Path) -> None:
+    head = [str(_MAGIC), f"{len(lines)} {sum(len(line.outputs) for line in lines)}"]
+    path.write_text("\n".join([*head, *map(_text, lines)]) + "\n", "utf-8", newline="\n")
+
+
+def _text(line: Line) -> str:
+    start = f"{line.kind:<24} {line.name:<24} {len(line.inputs)} {len(line.outputs)}"
+    return " ".join([start, *line.inputs, *line.outputs, *(_param(*each) for each in sorted(line.params.items()))])
 
 
 def _param(key: int, value: Param) -> str:

@@ -13,13 +13,12 @@ from bridge.hub.values import data_of, rank_of, static_shape
 
 LINEAR, NEAREST = 1, 2
 _BORDER = 2
-_LONGEST_ROW = 2**21  # beyond it, a float32 between -1 and 1 may name a neighbour
+LONGEST_ROW = 2**21  # beyond it, a float32 between -1 and 1 may name a neighbour
 _MOST_SLICES = 4
 
 
 def sample(b: Lowering, image: Blob, grid: Blob, mode: int) -> Blob:
     """`grid` has the planes x and y, with -1 and 1 at the image's outer edges."""
-    b.net.needs_fp32 = True
     params: Params = {0: mode, 1: _BORDER, 2: 0, 3: 1}  # corners not aligned; the grid in planes
     return b.layer("GridSample", [image, grid], params, (image.shape[0], *grid.shape[1:]))
 
@@ -27,7 +26,7 @@ def sample(b: Lowering, image: Blob, grid: Blob, mode: int) -> Blob:
 def _pick(b: Lowering, rows: ir.Value, indices: ir.Value, first: int = 0) -> ir.Value:
     """`rows[:, indices - first]`, with the indices flattened."""
     count, length = static_shape(rows)
-    if length > _LONGEST_ROW:
+    if length > LONGEST_ROW:
         raise UnsupportedError(f"ncnn's float32 coordinates cannot address {length} entries; gather outside the model")
     across = b.op("Add", b.op("Mul", b.cast(indices, np.float32), 2 / length), (1 - 2 * first) / length - 1)
     grid = b.op("Pad", b.reshape(across, [1, 1, -1]), [0, 0, 0, 1, 0, 0])

@@ -1,27 +1,67 @@
 """Comparisons and choices, which ncnn lacks. A boolean is a float, 0 or 1."""
 
+import math
 from typing import NoReturn
 
 import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.arithmetic import binary
+from bridge.backends.ncnn.gathering import LONGEST_ROW, NEAREST, sample
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
 from bridge.backends.ncnn.net import Blob
 from bridge.errors import UnsupportedError
-from bridge.hub.values import LARGEST_FLOAT32, scalar_of, shape_of
+from bridge.hub import kinds
+from bridge.hub.quantized import MOVES
+from bridge.hub.values import (
+    LARGEST_FLOAT32,
+    constant,
+    data_of,
+    dtype_of,
+    inputs_of,
+    is_float,
+    producer,
+    scalar_of,
+    shape_of,
+    static_shape,
+)
+
+_TINY = float(np.finfo(np.float32).tiny)
+_LOOK_BACK = 8
+_NO_NAN = "ncnn's kernels keep neither NaN nor infinities; use the ONNX or a TOSA target"
 
 
 def _floats(b: Lowering, *values: ir.Value) -> list[ir.Value]:
     return [b.cast(value, np.float32) for value in values]
 
 
+def _above(b: Lowering, x: ir.Value, limit: float) -> Blob:
+    return b.layer("Threshold", [b.within_three_axes(x)], {0: finite(np.array(limit)).item()})
+
+
+def _limit(b: Lowering, x: ir.Value, y: ir.Value) -> float | None:
+    """`y`, if it is one number that `x` is compared with."""
+    return scalar_of(y) if shape_of(x) == b.result_shape and data_of(x) is None else None
+
+
 @LAYERS.register("Greater")
 def _greater(b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
     x, y = _floats(b, x, y)
-    if (limit := scalar_of(y)) is not None and shape_of(x) == b.result_shape:
-        return b.layer("Threshold", [b.blob(x)], {0: finite(np.array(limit)).item()})
-    return b.layer("Threshold", [binary("Sub", b, x, y)], {0: 0.0})
+    if (limit := _limit(b, x, y)) is not None:
+        return _above(b, x, limit) if limit < np.inf else _above(b, b.op("Min", x, 0), 1)
+    return _above(b, b.value(binary("Sub", b, x, y), b.result_shape), 0)
+
+
+@LAYERS.register("GreaterOrEqual")
+def _at_least(b: Lowering, x: ir.Value, y: ir.Value) -> Blob | ir.Value:
+    """Against a number it is false for NaN, as it should be. Between two tensors it is true for equal infinities."""
+    x, y = _floats(b, x, y)
+    if (limit := _limit(b, y, x)) is not None and np.isfinite(limit):
+        x, limit = b.op("Neg", y), -limit
+    elif (limit := _limit(b, x, y)) is None or limit == -np.inf:
+        return b.op("Not", b.op("Greater", y, x))
+    below = float(np.nextafter(np.float32(limit), -np.inf))
+    return _above(b, x, below if abs(below) >= _TINY else min(limit, 0) - _TINY * (limit <= 0))  # denormals count as 0
 
 
 @LAYERS.register("Not")
@@ -31,14 +71,15 @@ def _not(b: Lowering, x: ir.Value) -> ir.Value:
 
 @LAYERS.register("Equal")
 def _equal(b: Lowering, x: ir.Value, y: ir.Value) -> ir.Value:
+    if x is y and is_float(dtype_of(x)):
+        raise UnsupportedError(f"it looks for NaN; {_NO_NAN}")
     return b.op("Not", b.cast(b.op("Sub", *_floats(b, x, y)), np.bool_))
 
 
 LAYERS.update(
     And=lambda b, x, y: b.op("Min", *_floats(b, x, y)),
-    GreaterOrEqual=lambda b, x, y: b.op("Not", b.op("Greater", y, x)),
     Less=lambda b, x, y: b.op("Greater", y, x),
-    LessOrEqual=lambda b, x, y: b.op("Not", b.op("Greater", x, y)),
+    LessOrEqual=lambda b, x, y: b.op("GreaterOrEqual", y, x),
     Or=lambda b, x, y: b.op("Max", *_floats(b, x, y)),
     Xor=lambda b, x, y: b.op("Abs", b.op("Sub", *_floats(b, x, y))),
 )
@@ -51,12 +92,46 @@ def _sign(b: Lowering, x: ir.Value) -> ir.Value:
 
 @LAYERS.register("IsInf", "IsNaN")
 def _is_special(b: Lowering, x: ir.Value, **signs: int) -> NoReturn:
-    raise UnsupportedError("ncnn's kernels keep neither NaN nor infinities; use the ONNX or a TOSA target")
+    raise UnsupportedError(_NO_NAN)
 
 
 @LAYERS.register("Where")
 def _where(b: Lowering, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
     """With minima and maxima, since a mask that multiplies would turn an unchosen infinity into NaN."""
+    screens_input = not _inputs_behind(condition).isdisjoint(_inputs_behind(x) | _inputs_behind(y))
     condition, x, y = _floats(b, condition, x, y)
-    gate = b.op("Mul", b.op("Add", b.op("Mul", condition, 2), -1), LARGEST_FLOAT32)
+    if screens_input:
+        return _select_by_index(b, condition, x, y)
+    gate = b.op("Sub", condition, 0.5)
+    for _ in range(2):  # to an infinity, which no parameter can hold
+        blob = binary("Mul", b, gate, constant(LARGEST_FLOAT32, np.float32))
+        blob.layer.may_overflow = True
+        gate = b.value(blob, static_shape(gate))
     return b.op("Max", b.op("Min", x, gate), b.op("Min", y, b.op("Neg", gate)))
+
+
+def _inputs_behind(value: ir.Value) -> set[ir.Value]:
+    """The float inputs of the model that a value is made from, element by element."""
+    found, nearest = set(), {value}
+    for _ in range(_LOOK_BACK):
+        found |= {x for x in nearest if x.is_graph_input() and is_float(dtype_of(x))}
+        nodes = (producer(x, *kinds.ELEMENTWISE, *MOVES) for x in nearest)
+        nearest = {x for node in nodes if node is not None for x in inputs_of(node)}
+    return found
+
+
+def _select_by_index(b: Lowering, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
+    """A model that screens its own input may be dropping NaN, as for the holes of a depth map. Minima would keep it.
+
+    The two branches lie one above the other, and GridSample reads each element from one of them.
+    """
+    shape = b.result_shape
+    width = shape[-1] if shape else 1
+    height = math.prod(shape) // width
+    if max(2 * height, width) > LONGEST_ROW:
+        raise UnsupportedError("ncnn's float32 coordinates cannot address its elements; select outside the model")
+    condition, x, y = (b.reshape(b.op("Expand", each, list(shape)), [1, height, width]) for each in (condition, x, y))
+    down = b.op("Add", condition, ((np.arange(height) + 0.5) / height - 1).astype(np.float32).reshape(1, -1, 1))
+    across = b.op("Add", b.op("Mul", condition, 0), ((np.arange(width) + 0.5) * 2 / width - 1).astype(np.float32))
+    image, grid = b.op("Concat", y, x, axis=1), b.op("Concat", across, down, axis=0)
+    return b.value(sample(b, b.blob(image, static_shape(image)), b.blob(grid, static_shape(grid)), NEAREST), shape)

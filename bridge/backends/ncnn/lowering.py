@@ -44,8 +44,10 @@ _ANY_RESULT_TYPE = frozenset({"ArgMax", "Cast", "Custom", "If", "Loop", "Unsuppo
 class Lowering(Builder):
     """A builder whose nodes turn into layers as soon as they are added."""
 
-    def __init__(self) -> None:
+    def __init__(self, release: str | None, *, holds_integers: bool) -> None:
         super().__init__(new_graph(), Origin("interface", "input"))
+        self.release = release  # the oldest ncnn that must run the file; None for the newest
+        self.holds_integers = holds_integers
         self.net = Net()
         self.blobs: dict[ir.Value, Blob] = {}
         self._reshaped: dict[tuple[Blob | ir.Value, Sizes], Blob] = {}
@@ -141,12 +143,17 @@ class Lowering(Builder):
                 assert source.size == math.prod(shape), f"{self.origin} reshapes {source.shape} to {shape}"
                 made = self.layer("Reshape", [source], shape_params(shape), shape)
             else:
-                made = self.layer("MemoryData", [], shape_params(shape), shape, [Weights(finite(np.asarray(data)))])
+                made = self.layer("MemoryData", [], shape_params(shape), shape, [Weights(np.asarray(data, np.float32))])
             self._reshaped[source, shape] = made
         return self._reshaped[source, shape]
 
     def stored_shape(self, x: ir.Value) -> Sizes:
         return self.blobs[x].shape if x in self.blobs else natural(static_shape(x))
+
+    def within_three_axes(self, x: ir.Value) -> Blob:
+        """For the elementwise layers that, before release 20260526, skip most of a blob with four."""
+        shape = self.stored_shape(x)
+        return self.blob(x, (shape[0], shape[1] * shape[2], shape[3]) if len(shape) == MAX_RANK else shape)
 
     def shapes_for(self, x: ir.Value, axes: Sequence[int]) -> Iterator[tuple[Sizes, list[int]]]:
         """Blob shapes that have these ascending axes of `x` as their own, and where. The cheapest comes first."""
@@ -155,9 +162,10 @@ class Lowering(Builder):
             if len(option) <= MAX_RANK and (found := own_axes(option, shape, axes)) is not None:
                 yield option, found
 
-    def along(self, x: ir.Value, axis: int) -> tuple[Blob, int]:
+    def along(self, x: ir.Value, axis: int, most_axes: int = MAX_RANK) -> tuple[Blob, int]:
         """`x` in a shape that has this axis as one of its own, and which."""
-        shape, (found,) = next(self.shapes_for(x, [axis % len(shape_of(x))]))
+        options = self.shapes_for(x, [axis % len(shape_of(x))])
+        shape, (found,) = next(option for option in options if len(option[0]) <= most_axes)
         return self.blob(x, shape), found
 
 
@@ -176,7 +184,7 @@ def _require_holdable(shape: Shape) -> None:
 
 
 def finite(data: np.ndarray) -> np.ndarray:
-    """ncnn's kernels keep no infinities, and the largest float does their job in masks and limits."""
+    """For parameters. A .param file holds no infinities, and the largest float does their job in limits."""
     data = data.astype(np.float32, copy=False)
     if np.isfinite(data).all():
         return data

@@ -98,8 +98,8 @@ def _slice(b: Lowering, x: ir.Value, *bounds: ir.Value | None) -> ir.Value:
     x = _crop(b, x, {axis: span for axis, span in enumerate(spans) if len(span) != static_shape(x)[axis]})
     for axis, indices in enumerate(kept):
         if len(indices) > 1 and indices.step < 0:
-            blob, place = b.along(x, axis)
-            x = b.value(b.layer("Flip", [blob], {0: [place]}), static_shape(x))
+            # ncnn's Flip is as new as release 20250916, and has no shader either.
+            x = b.op("Gather", x, np.arange(static_shape(x)[axis])[::-1], axis=axis)
     steps = {axis: abs(indices.step) for axis, indices in enumerate(kept) if len(indices) > 1}
     return _thin(b, x, {axis: step for axis, step in steps.items() if step > 1})
 
@@ -206,7 +206,7 @@ def _split(
 def _tile(b: Lowering, x: ir.Value, repeats: ir.Value) -> ir.Value:
     for axis, count in enumerate(required_ints(repeats, "repeats")):
         if count > 1:
-            (blob, place), shape = b.along(x, axis), static_shape(x)
+            (blob, place), shape = b.along(x, axis, most_axes=3), static_shape(x)  # four were wrong before 20260114
             blob = b.layer("Tile", [blob], {0: place, 1: count}, resized(blob.shape, [place], [shape[axis] * count]))
             x = b.value(blob, resized(shape, [axis], [shape[axis] * count]))
     return x

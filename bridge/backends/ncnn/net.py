@@ -51,12 +51,12 @@ class Layer:
     weights: Sequence[Weights] = ()
     outputs: list[Blob] = field(default_factory=list)
     activation: Params | None = None  # how a layer before it would say the same, if this is an activation
+    may_overflow: bool = False  # its huge results are meant as infinities, so half precision does them no harm
 
 
 @dataclass
 class Net:
     layers: list[Layer] = field(default_factory=list)
-    needs_fp32: bool = False  # some blob holds whole numbers that 16 bits, or Winograd's transform, would change
 
     def add(self, layer: Layer, *shapes: Sequence[int]) -> list[Blob]:
         layer.outputs = [Blob(tuple(shape), layer) for shape in shapes]

@@ -6,13 +6,13 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
-from bridge.backends.ncnn.net import Blob, Params, Weights
+from bridge.backends.ncnn.net import MAX_RANK, Blob, Params, Weights
 from bridge.hub.values import data_of, rank_of, static_shape
 
 
 @LAYERS.register("Softmax")
 def _softmax(b: Lowering, x: ir.Value, *, axis: int = -1) -> Blob:
-    blob, place = b.along(x, axis)
+    blob, place = b.along(x, axis, most_axes=3)  # on four, it was wrong before release 20250503
     return b.layer("Softmax", [blob], {0: place, 1: 1})  # without the 1, ncnn refuses the file as too old
 
 
@@ -44,7 +44,8 @@ def _layer_norm(
     inner, stored = static_shape(x)[axis % rank_of(x) :], b.stored_shape(x)
     size, is_centred = math.prod(inner), b.source.op_type == "LayerNormalization"
     weights = _affine(1, inner, *((factor, bias) if is_centred else (factor,)))
-    blob = b.blob(x, stored if stored[-1] == size else (math.prod(stored) // size, size))
+    # On four axes, these layers were wrong before release 20260526.
+    blob = b.blob(x, stored if stored[-1] == size and len(stored) < MAX_RANK else (math.prod(stored) // size, size))
     params: Params = {0: size, 1: epsilon, 2: int(weights is not None)}
     blob = b.layer("LayerNorm" if is_centred else "RMSNorm", [blob], params, weights=weights or ())
     return blob if weights else _scaled_apart(b, blob, factor, bias)

@@ -13,7 +13,7 @@ from bridge.backends.ncnn.pooling import AVERAGE, MAXIMUM, global_pool
 from bridge.errors import UnsupportedError
 from bridge.hub.builder import END
 from bridge.hub.regrouping import runs_of
-from bridge.hub.values import axes_of, rank_of, required_ints, static_shape
+from bridge.hub.values import LARGEST_FLOAT32, axes_of, rank_of, required_ints, static_shape
 
 _CODES = {"ReduceSum": 0, "ReduceMean": 3, "ReduceMax": 4, "ReduceMin": 5, "ReduceProd": 6}
 _POOLS = {"ReduceMean": AVERAGE, "ReduceMax": MAXIMUM}
@@ -64,7 +64,7 @@ def _running_sum(b: Lowering, x: ir.Value, along: ir.Value, *, exclusive: int = 
     x = _reversed(b, x, axis) if reverse else x
     if exclusive:
         x = b.op("Slice", b.op("Pad", x, [1, 0], None, [axis]), [0], [-1], [axis])
-    blob, place = b.along(x, axis)
+    blob, place = b.along(x, axis, most_axes=3)  # it took no more before release 20260526
     x = b.value(b.layer("CumulativeSum", [blob], {0: place}), shape)
     return _reversed(b, x, axis) if reverse else x
 
@@ -72,10 +72,10 @@ def _running_sum(b: Lowering, x: ir.Value, along: ir.Value, *, exclusive: int = 
 @LAYERS.register("ArgMax")
 def _arg_max(b: Lowering, x: ir.Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> ir.Value:
     """The least position, once those of all smaller elements are pushed past the end. Builds of ncnn omit ArgMax."""
-    b.net.needs_fp32 = True
     x, axis = b.cast(x, np.float32), axis % rank_of(x)
     length = static_shape(x)[axis]
     positions = np.arange(length, dtype=np.float32).reshape(resized((1,) * rank_of(x), [axis], [length]))
+    x = b.op("Max", x, -LARGEST_FLOAT32)  # the maximum of nothing but -inf is the lowest finite float
     is_smaller = b.cast(b.op("Greater", b.op("ReduceMax", x, [axis]), x), np.float32)
     pushed = b.op("Add", b.op("Mul", is_smaller, -length if select_last_index else length), positions)
     return b.op("ReduceMax" if select_last_index else "ReduceMin", pushed, [axis])

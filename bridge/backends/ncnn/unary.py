@@ -17,7 +17,6 @@ from bridge.hub.values import (
     dtype_of,
     inputs_of,
     private_producer,
-    producer,
     scalar_of,
     static_shape,
 )
@@ -25,19 +24,33 @@ from bridge.hub.values import (
 # UnaryOp's functions, in the order of their codes. Later ones are missing in older runtimes, and are decomposed.
 _UNARY = "Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh Log10 Round Trunc"
 _CODES = {name: code for code, name in enumerate(_UNARY.split())}
-_DIVISION_ERROR = 2.0**-21
 
 
 def unary(name: str, b: Lowering, x: ir.Value) -> Blob:
     return b.layer("UnaryOp", [b.blob(x)], {0: _CODES[name]})
 
 
-for _name in ("Abs", "Neg", "Sqrt", "Exp", "Log", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Round"):
+for _name in (
+    "Abs",
+    "Neg",
+    "Sqrt",
+    "Exp",
+    "Log",
+    "Sin",
+    "Cos",
+    "Tan",
+    "Asin",
+    "Acos",
+    "Atan",
+    "Ceil",
+    "Floor",
+    "Round",
+):
     LAYERS[_name] = functools.partial(unary, _name)
 
 
 def _layer(kind: str, activation: Params | None, b: Lowering, x: ir.Value) -> Blob:
-    return b.layer(kind, [b.blob(x)], {}, activation=activation)
+    return b.layer(kind, [b.within_three_axes(x) if kind == "Erf" else b.blob(x)], {}, activation=activation)
 
 
 LAYERS.update(
@@ -48,27 +61,6 @@ LAYERS.update(
     SiLU=functools.partial(_layer, "Swish", None),
     Tanh=functools.partial(_layer, "TanH", None),
 )
-
-
-def _nudged(b: Lowering, x: ir.Value, direction: float) -> ir.Value:
-    """ncnn's 6 / 3 is 1.9999999, which must not round down to 1."""
-    if producer(x, "Div") is None:
-        return x
-    return b.op("Add", x, b.op("Mul", b.op("Abs", x), direction * _DIVISION_ERROR))
-
-
-@LAYERS.register("Floor")
-def _floor(b: Lowering, x: ir.Value) -> Blob:
-    return unary("Floor", b, _nudged(b, x, 1))
-
-
-@LAYERS.register("Ceil")
-def _ceil(b: Lowering, x: ir.Value) -> Blob:
-    return unary("Ceil", b, _nudged(b, x, -1))
-
-
-def _truncate(b: Lowering, x: ir.Value) -> Blob:
-    return unary("Trunc", b, b.op("Mul", x, 1 + _DIVISION_ERROR) if producer(x, "Div") else x)
 
 
 @LAYERS.register("Reciprocal")
@@ -101,7 +93,7 @@ def _prelu(b: Lowering, x: ir.Value, slope: ir.Value) -> Blob | ir.Value:
     if (alpha := scalar_of(slope)) is not None:
         return b.op("LeakyRelu", x, alpha=alpha)
     if (slopes := per_channel(b, x, slope)) is not None:
-        return b.layer("PReLU", [b.blob(x)], {0: slopes.size}, weights=[Weights(slopes)])
+        return b.layer("PReLU", [b.within_three_axes(x)], {0: slopes.size}, weights=[Weights(slopes)])
     return b.op("Add", b.op("Relu", x), b.op("Mul", b.op("Min", x, 0), slope))
 
 
@@ -113,8 +105,8 @@ def per_channel(b: Lowering, x: ir.Value, operand: ir.Value) -> np.ndarray | Non
     data = data.reshape((1,) * (len(shape) - data.ndim) + data.shape)
     for count in range(len(shape) + 1):
         if math.prod(shape[:count]) == channels and math.prod(data.shape[count:]) == 1:
-            return finite(np.broadcast_to(data.reshape(data.shape[:count]), shape[:count]).ravel())
-    return finite(np.full(channels, data.item())) if data.size == 1 else None
+            return np.broadcast_to(data.reshape(data.shape[:count]), shape[:count]).ravel().astype(np.float32)
+    return np.full(channels, data.item(), np.float32) if data.size == 1 else None
 
 
 @LAYERS.register("HardSwish")
@@ -154,4 +146,4 @@ def _cast(b: Lowering, x: ir.Value, *, to: int, saturate: int = 1) -> Blob | ir.
     if new == np.bool_ and old != new:
         return b.op("Greater", b.op("Abs", x), 0)
     is_whole = old != FLOAT32 or b.source.meta.get("is_whole")
-    return _truncate(b, x) if new.kind in "iu" and not is_whole else x
+    return unary("Trunc", b, x) if new.kind in "iu" and not is_whole else x

@@ -1,4 +1,6 @@
-"""ncnn on the CPU, in strict fp32."""
+"""ncnn on the CPU, by default in strict fp32."""
+
+from collections.abc import Callable
 
 import ncnn
 import numpy as np
@@ -16,23 +18,34 @@ Blobs = dict[str, np.ndarray]
 
 
 def run(
-    param: str, weights: str, feeds: list[Blobs], wanted: list[str], pinned: list[Blobs], watched: int
+    param: str,
+    weights: str,
+    feeds: list[Blobs],
+    wanted: list[str],
+    pinned: list[Blobs],
+    watched: int,
+    mode: str = "strict",
 ) -> list[list[np.ndarray]]:
-    """Extracts the `wanted` blobs in order. The first `watched` of them are computed even if they are pinned."""
+    """Extracts the `wanted` blobs in order. The first `watched` of them are computed even if they are pinned.
+
+    The mode "default" leaves ncnn's options as an app has them. "peaks" gives only each blob's largest magnitude.
+    """
     net = ncnn.Net()
     net.opt.num_threads = 1
-    for option in LOSSY_OPTIONS:
+    for option in LOSSY_OPTIONS if mode != "default" else ():
         setattr(net.opt, option, False)
     if net.load_param(param) or net.load_model(weights):
         raise RuntimeError("ncnn cannot load the model")
     answers, computed = [], set(wanted[:watched])
     for feed, values in zip(feeds, pinned, strict=True):
         feed |= {blob: values.pop(blob) for blob in values.keys() - computed}
-        answers.append(_run_once(net, feed, wanted, values))
+        answers.append(_run_once(net, feed, wanted, values, _peak if mode == "peaks" else np.array))
     return answers
 
 
-def _run_once(net: ncnn.Net, feed: Blobs, wanted: list[str], pinned: Blobs) -> list[np.ndarray]:
+def _run_once(
+    net: ncnn.Net, feed: Blobs, wanted: list[str], pinned: Blobs, keep: Callable[[np.ndarray], np.ndarray]
+) -> list[np.ndarray]:
     """A pinned blob is overwritten as soon as it has been read."""
     results = []
     with net.create_extractor() as extractor:
@@ -42,10 +55,15 @@ def _run_once(net: ncnn.Net, feed: Blobs, wanted: list[str], pinned: Blobs) -> l
             status, mat = extractor.extract(blob)
             if status or mat.empty():
                 raise RuntimeError(f"ncnn cannot compute the blob {blob!r}")
-            results.append(np.array(mat.numpy()))
+            results.append(keep(mat.numpy()))
             if blob in pinned:
                 _put(extractor, blob, pinned.pop(blob))
     return results
+
+
+def _peak(blob: np.ndarray) -> np.ndarray:
+    """Without infinities and NaN, which half precision holds too."""
+    return np.asarray(np.abs(blob).max(initial=0, where=np.isfinite(blob)))
 
 
 def _put(extractor: ncnn.Extractor, blob: str, array: np.ndarray) -> None:

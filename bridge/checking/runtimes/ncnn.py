@@ -1,6 +1,8 @@
 """ncnn files in ncnn, fed and read through their manifest, as a user's program would."""
 
+import copy
 import functools
+import platform
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from bridge.backends.ncnn.manifest import Manifest, companions
 from bridge.checking.runtimes.base import (
+    PLAIN,
     Request,
     Run,
     Runner,
@@ -34,6 +37,23 @@ class NcnnRunner(StateFeedingRunner):
         self._probes = first_probes(probes)
         self.layers = ports_of(self._probes)
         self._param, self._manifest, self._worker = param, manifest, worker
+        self._weights, self._mode, self.is_simulated = companions(param)[0], "strict", False
+
+    def in_half_precision(self, simulation: Path) -> "NcnnRunner":
+        """With ncnn's default options where the CPU has halves; elsewhere the .param file `simulation` stands in."""
+        runner = copy.copy(self)
+        runner.is_simulated = platform.machine().lower() not in ("aarch64", "arm64")
+        runner._param, runner._mode = (simulation, "strict") if runner.is_simulated else (self._param, "default")
+        return runner
+
+    def peaks(self, samples: Sequence[Sample]) -> dict[str, float]:
+        """The largest finite magnitude in each blob."""
+        names = [blob for layer in ParamFile(open_model(self._param)).layers for blob in layer.outputs]
+        states = [run.states for run in self.run(samples)[:-1]] if self.has_state else []
+        feeds = [self._feed(samples[0], 0, PLAIN)]
+        feeds += [self._feed(sample, index, Request(states=states)) for index, sample in enumerate(samples[1:])]
+        job = str(self._param), str(self._weights), feeds, names, [{} for _ in feeds], 0, "peaks"
+        return dict(zip(names, np.max(self._worker.call("ncnn", len(feeds), *job), axis=0).tolist(), strict=True))
 
     @functools.cached_property
     def _steps(self) -> list[Step]:
@@ -59,9 +79,9 @@ class NcnnRunner(StateFeedingRunner):
             for index in range(len(samples))
         ]
         names = list(dict.fromkeys(blob.name for blob in (*watched, *outputs, *states)))
-        files = str(self._param), str(companions(self._param)[0])
+        job = str(self._param), str(self._weights), feeds, names, pinned, len(watched), self._mode
         runs = []
-        for answer in self._worker.call("ncnn", len(samples), *files, feeds, names, pinned, len(watched)):
+        for answer in self._worker.call("ncnn", len(samples), *job):
             blobs = dict(zip(names, answer, strict=True))
             tensors = {blob.port.name: _read(blob, blobs) for blob in watched}
             runs.append(Run([_read(blob, blobs) for blob in outputs], tensors, [_read(blob, blobs) for blob in states]))

@@ -6,15 +6,13 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.hub import kinds
 from bridge.hub.builder import Builder
 from bridge.hub.composites.scaling import round_cast
-from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, in_domain, is_float, scalar_of, shape_of
+from bridge.hub.values import constant, dtype_of, in_domain, is_float, scalar_of, shape_of
 from bridge.passes.decompose.activations import exp_minus_one, log_one_plus
 from bridge.passes.decompose.rules import RULES, Step, in_float32
+from bridge.passes.exact_division import remainder
 
-_ROUNDINGS = frozenset({"Ceil", "Floor", "Round", "RoundCast"})
-_STEPS_TO_A_ROUNDING = 4
 LARGEST_UNROLLED_POWER = 64
 
 
@@ -31,7 +29,7 @@ def _mean(b: Step, *operands: ir.Value) -> ir.Value:
 
 @RULES.register("Div")
 def _div(b: Step, x: ir.Value, y: ir.Value) -> ir.Value | None:
-    """Floats only. A product with the reciprocal is a last bit off, and the floor of 41 * (1 / 41) is 0."""
+    """Floats only. It may be a last bit off; `divide_exactly` has taken the divisions where that would show."""
     if not is_float(dtype_of(x)):
         return None
     return _float_div(b, x, y)
@@ -39,41 +37,9 @@ def _div(b: Step, x: ir.Value, y: ir.Value) -> ir.Value | None:
 
 @in_float32
 def _float_div(b: Step, x: ir.Value, y: ir.Value) -> ir.Value:
-    reciprocal, divisor = b.op("Reciprocal", y), data_of(y)
-    if scalar_of(x) == 1 and shape_of(y) == shape_of(b.source.outputs[0]):
-        return reciprocal
-    rough = b.op("Mul", x, reciprocal)
-    is_exact = divisor is not None and (np.abs(np.frexp(divisor)[0]) == 0.5).all()
-    if is_exact or dtype_of(x) != FLOAT32 or not _is_rounded(b.source.outputs[0]):
-        return rough
-    # One step of Newton's method gives the last bit, where a rounding would show it.
-    better = b.op("Add", rough, b.op("Mul", _residue(b, x, rough, y), reciprocal))
-    return b.op("Where", b.op("Less", b.op("Abs", better), np.inf), better, rough)
-
-
-def _is_rounded(value: ir.Value) -> bool:
-    """Whether a few elementwise steps lead to a whole number."""
-    values = {value}
-    for _ in range(_STEPS_TO_A_ROUNDING):
-        readers = {use.node for each in values for use in each.uses()}
-        if any(
-            n.op_type in _ROUNDINGS or (n.op_type == "Cast" and not is_float(dtype_of(n.outputs[0]))) for n in readers
-        ):
-            return True
-        values = {n.outputs[0] for n in readers if n.op_type in kinds.ELEMENTWISE | kinds.RESHAPES | {"Transpose"}}
-    return False
-
-
-def _residue(b: Step, x: ir.Value, quotient: ir.Value, y: ir.Value) -> ir.Value:
-    """`x - quotient * y` in float32, without rounding the product: halves of 12 bits multiply exactly."""
-
-    def halves(value: ir.Value) -> tuple[ir.Value, ir.Value]:
-        spread = b.op("Mul", value, 4097)
-        high = b.op("Sub", spread, b.op("Sub", spread, value))
-        return high, b.op("Sub", value, high)
-
-    divisors = halves(y)
-    return b.fold("Sub", [x, *(b.op("Mul", first, second) for first in halves(quotient) for second in divisors)])
+    reciprocal = b.op("Reciprocal", y)
+    is_reciprocal = scalar_of(x) == 1 and shape_of(y) == shape_of(b.source.outputs[0])
+    return reciprocal if is_reciprocal else b.op("Mul", x, reciprocal)
 
 
 @RULES.register("Mod")
@@ -81,8 +47,9 @@ def _residue(b: Step, x: ir.Value, quotient: ir.Value, y: ir.Value) -> ir.Value:
 def _mod(b: Step, x: ir.Value, y: ir.Value, *, fmod: int = 0) -> ir.Value:
     if is_float(dtype_of(x)):
         size, unit = b.op("Abs", x), b.op("Abs", y)
-        rest = _residue(b, size, b.op("Floor", b.op("Div", size, unit)), unit)
+        rest = remainder(b, size, b.op("Floor", b.op("Div", size, unit)), unit)
         rest = b.op("Where", b.op("Less", rest, 0), b.op("Add", rest, unit), rest)  # the quotient was rounded up
+        rest = b.op("Where", b.op("Less", rest, unit), rest, b.op("Sub", rest, unit))  # or down
         rest = b.op("Where", b.op("Less", size, unit), x, _with_sign(b, rest, x))
     else:
         rest = b.op("Sub", x, b.op("Mul", b.op("Div", x, y), y))

@@ -71,7 +71,7 @@ def _average_pool(
         stated = axes if given.get("auto_pad", "").startswith("SAME") else stated_axes(b, x, kernel_shape)
         x, counted = padded(b, x, [replace(a, after=max(a.after, 0)) for a in stated], 0)
         axes = [replace(c, after=a.before + a.size + a.after - c.size) for a, c in zip(axes, counted, strict=True)]
-    if _is_poolable(axes):
+    if _is_poolable(axes) and not b.source.meta.get("rounds_alone"):
         return _pool(b, x, axes)
     counts = functools.reduce(np.multiply.outer, map(_real_taps, axes))
     if is_float(dtype_of(x)):

@@ -102,8 +102,12 @@ def _top_k(b: Step, x: ir.Value, k: ir.Value, *, axis: int = -1, largest: int = 
         newest = b.op("Equal", picks[-1], _positions(b, x, axis))
         taken = newest if taken is None else b.op("Or", taken, newest)
         best = b.op("ReduceMax", b.op("Where", taken, lowest, keys), [axis])
-        fits = b.op("And", b.op("Equal", keys, best), b.op("Not", taken))
-        picks.append(b.op("ArgMax", b.cast(fits, np.int8), axis=axis))
+        # Any that is left beats those taken, even if none equals `best`: ncnn's maximum of -inf is finite.
+        left = b.op("Not", taken)
+        fits = b.op("And", b.op("Equal", keys, best), left)
+        picks.append(
+            b.op("ArgMax", b.cast(b.op("Add", b.cast(fits, np.int32), b.cast(left, np.int32)), np.int8), axis=axis)
+        )
     indices = b.join(picks, axis)
     return [b.op("GatherElements", x, indices, axis=axis), indices]
 

@@ -38,5 +38,5 @@ def _apply(hub: Hub, rules: Mapping[str, Sequence[Rule]]) -> None:
 
 
 def _in_float32(rule: Rule, b: Builder, node: ir.Node) -> ir.Value | None:
-    """In a narrower type, the roundings between the operators are part of the result."""
-    return rule(b, node) if dtype_of(node.outputs[0]) == FLOAT32 else None
+    """In a narrower type the roundings between the operators are part of the result, and so they are before a tie."""
+    return rule(b, node) if dtype_of(node.outputs[0]) == FLOAT32 and not node.meta.get("rounds_alone") else None

@@ -1,9 +1,10 @@
-"""Keeps NaN from arising where the source's result is finite, for a target that has no infinities and no select.
+"""Keeps NaN from arising where the source has none, for a target that has no select and few infinities.
 
-Such a target chooses by arithmetic, which lets a NaN through from the branch that is not chosen, and its division by
-zero gives NaN.
+Such a target chooses by arithmetic, which lets a NaN through from the branch that is not chosen. Its division by zero
+and its logarithm of zero give NaN.
 """
 
+import math
 from typing import cast
 
 import numpy as np
@@ -11,21 +12,23 @@ import onnx_ir as ir
 
 from bridge.hub import kinds
 from bridge.hub.builder import Builder
+from bridge.hub.editing import replace
 from bridge.hub.model import Hub
 from bridge.hub.quantized import MOVES
-from bridge.hub.values import FLOAT32, data_of, dtype_of, inputs_of
+from bridge.hub.values import FLOAT32, clip_limits, data_of, dtype_of, inputs_of, scalar_of
 
 _TINY, _HUGE = float(np.finfo(np.float32).tiny), 1e38
-_DOMAINS = {"Acos": (-1.0, 1.0), "Asin": (-1.0, 1.0), "Log": (_TINY, _HUGE), "Sqrt": (0.0, _HUGE)}
+_DOMAINS = {"Acos": (-1.0, 1.0), "Asin": (-1.0, 1.0), "Sqrt": (0.0, _HUGE)}
 _DIVISORS = {"Div": 1, "Reciprocal": 0}  # the operand that divides
 _PASSING_ON = kinds.ELEMENTWISE | kinds.REDUCTIONS | MOVES
 # These make the same of a huge number as of an infinity, and those hand it on to them.
-_SATURATING = kinds.COMPARISONS | {"Atan", "Clip", "Erf", "Sigmoid", "Tanh"}
-_KEEPING_SIZE = kinds.RESHAPES | {"Abs", "Neg", "Transpose", "Where"}
+_SATURATING = kinds.COMPARISONS | {"Atan", "Clip", "Erf", "Exp", "HardSigmoid", "Max", "Min", "Sigmoid", "Tanh"}
+_KEEPING_SIZE = kinds.RESHAPES | {"Abs", "Add", "Neg", "Relu", "Sqrt", "Sub", "Transpose", "Where"}
+_LOOK_BACK = 4
 _NEARLY_ZERO = 1e-18  # a quotient by it is huge, and overflows only for a dividend beyond 1e20
 
 
-def guard_unchosen(hub: Hub) -> None:
+def guard_nan(hub: Hub) -> None:
     """Functions that lead into a branch get operands inside their domain, and so do divisions that saturate."""
     in_branch: set[ir.Value] = set()
     saturated: set[ir.Value] = set()
@@ -38,7 +41,9 @@ def guard_unchosen(hub: Hub) -> None:
             in_branch.update(operands[1:])
         if _saturates(node, saturated):
             saturated.update(operands)
-        if kind in _DOMAINS and is_in_branch:
+        if kind == "Log" and _is_computed_float(operands[0]):
+            _guard_logarithm(node, is_in_branch=is_in_branch)
+        elif kind in _DOMAINS and is_in_branch:
             _guard_domain(node)
         elif kind in _DIVISORS and (is_in_branch or is_saturated) and _is_computed_float(operands[_DIVISORS[kind]]):
             if is_in_branch and is_saturated:
@@ -47,7 +52,9 @@ def guard_unchosen(hub: Hub) -> None:
 
 
 def _saturates(node: ir.Node, saturated: set[ir.Value]) -> bool:
-    return node.op_type in _SATURATING or (node.op_type in _KEEPING_SIZE and not saturated.isdisjoint(node.outputs))
+    is_scaling = node.op_type == "Mul" and any(scalar_of(x) for x in node.inputs)
+    keeps_size = is_scaling or node.op_type in _KEEPING_SIZE
+    return node.op_type in _SATURATING or (keeps_size and not saturated.isdisjoint(node.outputs))
 
 
 def _divide_apart(node: ir.Node, saturated: set[ir.Value]) -> None:
@@ -67,6 +74,36 @@ def _is_computed_float(x: ir.Value) -> bool:
 def _guard_domain(node: ir.Node) -> None:
     if _is_computed_float(x := inputs_of(node)[0]):
         node.replace_input_with(0, Builder.at(node).op("Clip", x, *_DOMAINS[node.op_type]))
+
+
+def _guard_logarithm(node: ir.Node, *, is_in_branch: bool) -> None:
+    """That of zero is -inf. In a branch it is finite, since `x * log(x)` would be NaN there even if not chosen."""
+    b, x = Builder.at(node), inputs_of(node)[0]
+    if _least(x) > 0:
+        return
+    drop = b.op("Mul", b.cast(b.op("Less", x, _TINY), FLOAT32), _HUGE)
+    drop = drop if is_in_branch else b.op("Mul", drop, 4)
+    replace(node, [b.op("Sub", b.op("Log", b.op("Clip", x, _TINY, np.inf)), drop)])
+
+
+def _least(x: ir.Value, depth: int = 0) -> float:
+    """A lower bound, from the last few operators."""
+    if (data := data_of(x)) is not None:
+        return float(data.min(initial=np.inf))
+    if (node := x.producer()) is None or depth > _LOOK_BACK:
+        return -np.inf
+    kind, operands = node.op_type, inputs_of(node)
+    bounds = [_least(each, depth + 1) for each in operands[: 2 if kind in ("Add", "Clip", "Max", "Mul") else 1]]
+    if kind in ("Abs", "Exp", "Relu", "Sigmoid", "Softmax", "Sqrt") or (kind == "Mul" and operands[0] is operands[1]):
+        return 0.0
+    if kind == "Max" or (kind == "Clip" and (limits := clip_limits(node)) is not None):
+        return max(bounds) if kind == "Max" else min(limits or ())
+    if kind == "Add":
+        return sum(bounds)
+    is_kept = kind in kinds.RESHAPES | {"Transpose"} or (
+        kind in ("Mul", "ReduceMean", "ReduceSum") and min(bounds) >= 0
+    )
+    return math.prod(bounds) if is_kept else -np.inf
 
 
 def _guard_divisor(node: ir.Node, for_zero: float) -> None:
