@@ -17,7 +17,7 @@ import bridge
 from bridge import progress
 from bridge.errors import BridgeError, UncheckedError, UnsupportedError, UsageError, VerificationError
 from bridge.interruption import interruptible
-from bridge.options import LAYOUTS, QUANT_MODES, RELATIVE_LAYOUTS, CheckOptions, InputShapes
+from bridge.options import LAYOUTS, QUANT_MODES, RELATIVE_LAYOUTS, CheckOptions, InputShapes, refuse_unused
 
 _DIFFERS, _INVALID, _UNSUPPORTED, _FAULT, _INTERRUPTED = 1, 2, 3, 4, 130
 
@@ -52,6 +52,7 @@ def _reporting(command: Callable[..., Outcome]) -> Command:
     def run(as_json: bool, debug: bool, **options: Any) -> None:
         try:
             with interruptible(), progress.shown():
+                _refuse_unused_flags(options)
                 result, details, status, fields = command(**options)
         except KeyboardInterrupt:
             with contextlib.suppress(OSError):  # after SIGHUP the terminal is gone
@@ -74,6 +75,13 @@ def _reporting(command: Callable[..., Outcome]) -> Command:
         sys.exit(status)
 
     return run
+
+
+def _refuse_unused_flags(options: Mapping[str, Any]) -> None:
+    """The Python API cannot tell a default from the same value given."""
+    source_of = click.get_current_context().get_parameter_source
+    given = [key for key in options if source_of(key) is click.core.ParameterSource.COMMANDLINE]
+    refuse_unused(given, has_inputs="inputs" in given, verify=options.get("verify", True))
 
 
 def _printable(text: str) -> str:
@@ -238,7 +246,9 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
     for name, shape in shapes.items() if isinstance(shapes, dict) else ((None, shape) for shape in shapes):
         prefix = "" if name is None else f"{name}="
         sizes.append(f"--input-shape={prefix}{','.join(map(str, shape))}")
-    return [f"--{name}={options[name]}" for name in names] + sizes
+    has_pixel_range = options["inputs"] and options["input_range"]
+    pixels = ["--input-range", *map(str, options["input_range"])] if has_pixel_range else []
+    return [f"--{name}={options[name]}" for name in names] + sizes + pixels
 
 
 @main.command()

@@ -37,6 +37,7 @@ class Target:
     static: bool  # it has no dynamic dimensions
     has_nan_modes: bool = False  # so it keeps TOSA's, asked or not
     takes_stem: bool = False  # it writes several files, so a name without its suffix is their stem
+    names_sides_apart: bool = False  # an input and an output may share a name
 
     @property
     def backend(self) -> ModuleType:
@@ -56,7 +57,7 @@ TARGETS = {
     target.name: target
     for target in (
         Target("onnx", "ONNX", (".onnx",), static=False),
-        Target("ncnn", "ncnn", (".ncnn.param", ".param"), static=True, takes_stem=True),
+        Target("ncnn", "ncnn", (".ncnn.param", ".param"), static=True, takes_stem=True, names_sides_apart=True),
         Target("mlir", "MLIR", (".mlir",), static=True, has_nan_modes=True),
         Target("tosa", "TOSA", (".tosa", ".json"), static=True, has_nan_modes=True),
     )

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bridge import formats
+from bridge.applicability import check_shapes
 from bridge.backends.ncnn.manifest import companions
 from bridge.checking.runtimes.ncnn_files import ParamFile, is_param
 from bridge.checking.runtimes.open import manifest_of
 from bridge.errors import Blocker, UnsupportedError, UsageError
 from bridge.files import ModelFile, open_model, scratch
+from bridge.frontends.shapes import input_shapes
 from bridge.hub.editing import marked_values, walk
 from bridge.hub.model import Hub, Origin, Port, show
 from bridge.hub.quantized import affine_of
@@ -96,7 +98,9 @@ def inspect(
     reading: dict[str, Any] = {"input_shapes": input_shapes, "entry": entry, "signature": signature}
     if is_param(file) and to is None:
         formats.check_selectors([], Options(**reading))
-        return _of_ncnn(file, tensors)
+        if source_format is not None:
+            raise UsageError(f"{file.path} is ncnn's .param file, not {source_format}; leave out --from")
+        return _of_ncnn(file, Options(**reading), tensors)
     found = _of_source(file, source_format, Options(**reading), tensors)
     if to is None:
         return found
@@ -152,12 +156,15 @@ def _quantization(hub: Hub) -> dict[str, int]:
     return dict(found.most_common())
 
 
-def _of_ncnn(file: ModelFile, with_tensors: bool) -> Inspection:
+def _of_ncnn(file: ModelFile, options: Options, with_tensors: bool) -> Inspection:
     param, manifest, weights = ParamFile(file), manifest_of(file), companions(file.path)[0]
     if manifest is not None:
         inputs, outputs = ([blob.port for blob in side] for side in (manifest.inputs, manifest.outputs))
+        check_shapes(inputs, options)
     else:
-        inputs = [Port(name, FLOAT32, param.stated_shape(name) or (None,)) for name in param.inputs]
+        stated = [(name, param.stated_shape(name)) for name in param.inputs]
+        shapes = input_shapes(stated, options)[0] if options.input_shapes else [shape or (None,) for _, shape in stated]
+        inputs = [Port(name, FLOAT32, shape) for name, shape in zip(param.inputs, shapes, strict=True)]
         outputs = [Port(name, FLOAT32, (None,)) for name in param.outputs]
     return Inspection(
         "ncnn, with bridge's manifest" if manifest else "ncnn",

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,9 @@ PathLike = str | os.PathLike[str]
 InputShapes = Mapping[str, Sequence[int]] | Sequence[Sequence[int] | None]
 
 _LONGEST_TIMEOUT = 1e6  # seconds
+_FOR_GENERATING = ("samples", "seed")
+_FOR_VERIFYING = (*_FOR_GENERATING, "inputs", "input_range", "atol", "rtol", "timeout", "layers")
+_FOR_ITS_RESULT = ("require_complete", "report", "keep_failed")
 
 QUANT_MODES = ("exact", "qdq", "float")
 LAYOUTS = ("source", "nchw")
@@ -77,6 +80,24 @@ class CheckOptions:
             raise UsageError("atol and rtol must not be negative")
         if self.input_range is not None and not -math.inf < self.input_range[0] <= self.input_range[1] < math.inf:
             raise UsageError("the input range must be two finite numbers, the lower one first")
+
+
+def differing(values: Mapping[str, object], function: Callable[..., object]) -> list[str]:
+    """The keywords of `function` that have other values than their defaults."""
+    defaults = function.__kwdefaults__ or {}
+    return [key for key, x in values.items() if x is not None and (defaults[key] is None or x != defaults[key])]
+
+
+def refuse_unused(given: Collection[str], *, has_inputs: bool, verify: bool = True) -> None:
+    """`given` has the keywords that the user has set."""
+    if not verify and (flags := _flags(given, _FOR_VERIFYING + _FOR_ITS_RESULT)):
+        raise UsageError(f"without verification there is no use for {flags}; leave out that or --no-verify")
+    if has_inputs and (flags := _flags(given, _FOR_GENERATING)):
+        raise UsageError(f"with --inputs nothing is generated, so there is no use for {flags}; leave out one of them")
+
+
+def _flags(given: Collection[str], among: Sequence[str]) -> str:
+    return ", ".join(f"--{key.replace('_', '-')}" for key in among if key in given)
 
 
 def require_choice(option: str, value: object, choices: Sequence[str]) -> None:

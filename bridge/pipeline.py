@@ -4,18 +4,20 @@ import contextlib
 import os
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bridge import formats, recipes
+from bridge import applicability, formats, recipes
 from bridge.checking.report import Report
 from bridge.errors import UncheckedError, UnsupportedError, UsageError, VerificationError
 from bridge.files import ModelFile, open_model, publish, scratch, spare, staging
-from bridge.hub.model import Port
+from bridge.hub.model import Hub, Port
+from bridge.hub.names import interface_names, with_distinct_names, with_interface_names
 from bridge.limits import limited_growth
-from bridge.options import CheckOptions, InputShapes, Options, PathLike
+from bridge.options import CheckOptions, InputShapes, Options, PathLike, differing, refuse_unused
 from bridge.passes.cutting import cut, suggest_cut
+from bridge.passes.planar_interface import channel_axes, put_channels_first
 from bridge.progress import announce
 
 if TYPE_CHECKING:
@@ -101,12 +103,12 @@ def convert(
         outputs=[outputs] if isinstance(outputs, str) else outputs,
         static=target.static,
     )
-    _check_fit(options, target)
+    applicability.check_target(options, target)
     checks = CheckOptions(inputs, samples, seed, input_range, atol, rtol, timeout, layers or report is not None)
-    if report is not None and not verify:
-        raise UsageError("--report shows what verification found; leave out --no-verify")
-    if require_complete and not verify:
-        raise UsageError("give --require-complete or --no-verify, not both")
+    keywords = vars(checks) | {"layers": layers, "report": report}
+    keywords |= {"require_complete": require_complete, "keep_failed": keep_failed}
+    refuse_unused(differing(keywords, convert), has_inputs=inputs is not None, verify=verify)
+    applicability.check_input_range(checks)
     file = open_model(source)
     path = _output_path(file, output, target)
     announce(f"reading {file.path.name}")
@@ -114,18 +116,23 @@ def convert(
     formats.check_selectors([origin], options)
     if options.outputs is not None:
         cut(hub, options.outputs)
+    applicability.check_quant(hub, options)
     reference = recipes.reference_of(hub, options) if verify else None
     with staging(path) as folder:
         with limited_growth(file.size), _suggesting_a_cut(file, origin, options):
             announce(f"converting to {target.title}")
-            recipes.RECIPES[target.name](hub, options)
+            _prepare(hub, origin, target, options)
+            source_names = interface_names(hub)
+            hub = with_distinct_names(hub, sides_apart=target.names_sides_apart)
             written = target.backend.write(hub, folder / path.name, options)
         spare([file], [report, *(path.with_name(each.name) for each in written.files)], inputs)
         findings = None
         if reference is not None:
             from bridge.checking.conversion import Job, check_conversion
 
-            findings = check_conversion(Job(file, origin, reference, hub, target, written, options), checks)
+            prepared = with_interface_names(hub, source_names)  # verification goes by these
+            findings = check_conversion(Job(file, origin, reference, prepared, target, written, options), checks)
+            _name_outputs(findings, hub.outputs)
             if require_complete:
                 findings.require_complete()
             if report is not None:
@@ -147,16 +154,18 @@ def to_onnx(source: PathLike, **options: Any) -> "onnx.ModelProto":
         return onnx.load(convert(source, folder / "model.onnx", **options).files[0])
 
 
-def _check_fit(options: Options, target: formats.Target) -> None:
-    for flag, is_given in {"--fp16": options.fp16, "--ncnn-version": options.ncnn_version}.items():
-        if is_given and target.name != "ncnn":
-            raise UsageError(f"{flag} applies to ncnn only")
-    if options.integer_io and target.name == "ncnn":
-        raise UsageError("ncnn's blobs are floats; leave out --integer-io")
-    for_onnx = {"--float-io": options.float_io, "--layout": options.layout != "source", "--opset": options.opset}
-    for flag, is_given in for_onnx.items():
-        if is_given and target.name != "onnx":
-            raise UsageError(f"{flag} applies to ONNX only")
+def _prepare(hub: Hub, origin: formats.Source, target: formats.Target, options: Options) -> None:
+    axes = channel_axes(hub) if options.layout == "nchw" else None  # passes would blur what the source shows
+    recipes.RECIPES[target.name](hub, options)
+    if axes is not None:
+        put_channels_first(hub, axes)
+        applicability.check_channels_first(hub, axes, origin)
+
+
+def _name_outputs(report: Report, ports: Sequence[Port]) -> None:
+    """As the written file does. The states come after them."""
+    for leg in report.legs:
+        leg.outputs[: len(ports)] = [replace(x, name=port.name) for x, port in zip(leg.outputs, ports, strict=False)]
 
 
 @contextlib.contextmanager
@@ -196,4 +205,5 @@ def _dispose(files: list[Path], output: Path, report: Report, keep: bool) -> str
     publish(files, folder)
     if not report.save_inputs(inputs := folder / "inputs.npz"):
         return f"the files are kept in {folder}"
-    return f"the files are kept in {folder}; to replay the failure, add {shlex.join(['--inputs', str(inputs)])}"
+    flag = shlex.join(["--inputs", str(inputs)])
+    return f"the files are kept in {folder}; to replay the failure, give {flag} in place of any options for inputs"

@@ -1,5 +1,6 @@
 """Runs a model file as it is, in its own runtime."""
 
+import os
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bridge.applicability import check_input_range, check_shapes
 from bridge.checking.inputs.choose import NoInputs, inputs_to_run
 from bridge.checking.inputs.load import storable
 from bridge.checking.runtimes.open import load_model
@@ -15,8 +17,9 @@ from bridge.errors import InvalidModelError, UnsupportedError, UsageError
 from bridge.files import open_model, spare, writing
 from bridge.formats import check_selectors
 from bridge.hub.model import Port, show
+from bridge.hub.names import distinct, renamings
 from bridge.hub.values import is_float
-from bridge.options import CheckOptions, InputShapes, Options, PathLike
+from bridge.options import CheckOptions, InputShapes, Options, PathLike, differing, refuse_unused
 from bridge.progress import announce
 from bridge.text import as_columns
 
@@ -82,10 +85,14 @@ def run(
 ) -> Results:
     """Runs a model of any format. `output` is an .npz file for its outputs, with a first axis for the samples."""
     checks = CheckOptions(inputs, samples, seed, input_range, timeout=timeout)
+    refuse_unused(differing({"samples": samples, "seed": seed}, run), has_inputs=inputs is not None)
+    check_input_range(checks)
     file, options = open_model(model), Options(input_shapes=input_shapes, entry=entry, signature=signature)
     with Worker(timeout) as worker:
         loaded = load_model(file, options, worker)
         check_selectors([loaded.source], options)
+        if loaded.hub is None:
+            check_shapes(loaded.inputs, options)
         spare([file], [output], inputs)
         announce(f"running {loaded.title}")
         try:
@@ -94,13 +101,23 @@ def run(
             raise InvalidModelError(f"{loaded.title} does not run: {error}") from error
         except Uncheckable as error:
             raise UnsupportedError(f"{loaded.title}: {error}") from error
+    wanted = [port.name for port in loaded.outputs]
+    names = distinct(wanted)
+    notes = loaded.runner.caveats + chosen.notes + renamings("output", wanted, names)
     found = [
-        {port.name: _typed(x, port) for port, x in zip(loaded.outputs, each.outputs, strict=False)}
+        {name: _typed(x, port) for name, port, x in zip(names, loaded.outputs, each.outputs, strict=False)}
         for each in chosen.runs
     ]
     if output is not None:
-        _save(Path(output), found)
-    return Results(loaded.runner.runtime, found, loaded.runner.caveats + chosen.notes)
+        keys = distinct(names, _member_name)
+        _save(Path(output), [dict(zip(keys, sample.values(), strict=True)) for sample in found])
+        notes += [f"in {output}, {note}" for note in renamings("output", names, keys)]
+    return Results(loaded.runner.runtime, found, notes)
+
+
+def _member_name(name: str) -> str:
+    """Unpacking the archive must not write outside its folder, and zipfile turns Windows' separator into a slash."""
+    return name.replace("..", "__").replace(os.sep, "/").lstrip("/")
 
 
 def _typed(x: np.ndarray, port: Port) -> np.ndarray:
@@ -113,5 +130,5 @@ def _save(path: Path, samples: list[dict[str, np.ndarray]]) -> None:
         raise UsageError("the samples give outputs of different shapes, which one array cannot hold; run one at a time")
     with writing(path) as staged, zipfile.ZipFile(staged, "w") as archive:
         for name in samples[0]:  # np.savez would take a tensor named "file" for its own argument
-            with archive.open(f"{name.replace('..', '__').lstrip('/')}.npy", "w", force_zip64=True) as member:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, storable(np.stack([sample[name] for sample in samples])))

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from bridge.applicability import check_input_range, check_shapes
 from bridge.checking.report import Report
 from bridge.checking.runtimes.ncnn_files import is_param
 from bridge.checking.runtimes.open import load_model
@@ -10,7 +11,16 @@ from bridge.checking.runtimes.worker import Worker
 from bridge.checking.two_models import check_models
 from bridge.files import open_model, spare
 from bridge.formats import check_selectors
-from bridge.options import RELATIVE_LAYOUTS, CheckOptions, InputShapes, Options, PathLike, require_choice
+from bridge.options import (
+    RELATIVE_LAYOUTS,
+    CheckOptions,
+    InputShapes,
+    Options,
+    PathLike,
+    differing,
+    refuse_unused,
+    require_choice,
+)
 from bridge.progress import announce
 
 _MIRRORED = {"nchw": "nhwc", "nhwc": "nchw"}
@@ -42,6 +52,8 @@ def verify(
     if layout is not None:
         require_choice("layout", layout, RELATIVE_LAYOUTS)
     checks = CheckOptions(inputs, samples, seed, input_range, atol, rtol, timeout, layers or report is not None)
+    refuse_unused(differing({"samples": samples, "seed": seed}, verify), has_inputs=inputs is not None)
+    check_input_range(checks)
     files = [open_model(a), open_model(b)]
     if is_param(files[0]) and not is_param(files[1]):  # the reference is the one that says what its layers are
         files, layout = files[::-1], _MIRRORED.get(layout or "", layout)
@@ -49,6 +61,8 @@ def verify(
     announce("reading the models")
     with Worker(timeout) as worker:
         first = load_model(files[0], options, worker)
+        if first.hub is None:
+            check_shapes(first.inputs, options)
         second = load_model(files[1], dataclasses.replace(options, input_shapes=None), worker, first.inputs, layout)
         check_selectors([first.source, second.source], options)
         spare(files, [report], inputs)

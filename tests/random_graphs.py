@@ -273,6 +273,10 @@ def outcomes(seed, folder):
         except bridge.UnsupportedError as refusal:
             found.append(f"refused {name}: {refusal.blockers[0].reason if refusal.blockers else refusal}")
             return None
+        except bridge.UsageError as refusal:
+            if "--layout nchw cannot be honoured" not in str(refusal):
+                raise
+            return convert(source, name, **given | {"layout": "source"})
         found.append("verified" if conversion.report.complete else f"partly checked: {conversion.report}")
         return conversion.files[0]
 

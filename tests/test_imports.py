@@ -14,6 +14,7 @@ LAYERS = [
     {"cli"},
     {"__init__", "inspection", "support"},
     {"pipeline", "running", "verifying"},
+    {"applicability"},
     {"checking", "recipes"},
     {"formats"},
     {"backends", "frontends"},

@@ -9,9 +9,10 @@ import onnx_ir as ir
 from bridge import __version__
 from bridge.hub.builder import Builder
 from bridge.hub.composites import expand_all
+from bridge.hub.documentation import Remarks
 from bridge.hub.editing import copy_hub, graphs, marked_values, prune, walk
 from bridge.hub.model import Hub, Origin, Probe, Written
-from bridge.hub.names import Names, readable_name
+from bridge.hub.names import Names, readable_name, storable_name
 from bridge.hub.refusals import refuse
 from bridge.hub.values import constant, data_of, dtype_of, origin_of, shape_of
 from bridge.options import Options
@@ -26,6 +27,9 @@ _SHARED_CONSTANT_BYTES = 64
 
 def write(hub: Hub, path: Path, options: Options) -> Written:
     model, probes = export(hub, options.opset)
+    for state, value in zip(hub.states, model.graph.inputs[len(hub.inputs) :], strict=True):
+        if value.name != state.name:
+            hub.note(f"the state {state.name!r} is named {value.name!r}, so that it has a name of its own")
     weights = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
     external = f"{path.name}.data" if weights > EMBEDDED_WEIGHTS_LIMIT else None
     ir.save(model, path, format="protobuf", external_data=external)
@@ -52,8 +56,28 @@ def export(hub: Hub, opset: int | None = None) -> tuple[ir.Model, list[Probe]]:
     hub.graph.opset_imports[""] = hub.opset
     version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", hub.opset)])
     model = ir.Model(hub.graph, ir_version=version, producer_name="bridge", producer_version=__version__)
+    _document(model, hub)
     marked = marked_values(hub.graph)
     return model, [Probe(mark, value.name or "", dtype_of(value), shape_of(value)) for value, mark in marked]
+
+
+def _document(model: ir.Model, hub: Hub) -> None:
+    source, graph = hub.documentation, model.graph
+    model.domain, model.model_version = source.domain, source.version
+    _remark(model, source.model)
+    _remark(graph, source.graph)
+    for value, port in (*zip(graph.inputs, hub.inputs, strict=False), *zip(graph.outputs, hub.outputs, strict=False)):
+        if (remarks := source.tensors.get(port.name)) is not None:
+            assert value.dtype is not None and value.shape is not None
+            _remark(value, remarks)
+            value.type = ir.TensorType(value.dtype, denotation=remarks.denotation)
+            if len(remarks.axes) == len(value.shape):
+                value.shape = ir.Shape(value.shape.dims, denotations=[remarks.axes[axis] for axis in port.order])
+
+
+def _remark(holder: ir.Model | ir.Graph | ir.Value, remarks: Remarks) -> None:
+    holder.doc_string = remarks.text or None
+    holder.metadata_props.update(remarks.properties)
 
 
 def _name_interface(hub: Hub, names: Names) -> set[ir.Value]:
@@ -76,7 +100,7 @@ def _name_interface(hub: Hub, names: Names) -> set[ir.Value]:
 
 def _name_everything(hub: Hub) -> None:
     """Constants become initializers as they get their names. Small ones that are equal are stored once."""
-    graph, names, node_names = hub.graph, Names(), Names()
+    graph, names, node_names = hub.graph, Names(clean=storable_name), Names(clean=storable_name)
     interface = _name_interface(hub, names)
     for inner in graphs(graph)[1:]:
         for value in inner.inputs:

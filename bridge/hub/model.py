@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import numpy.typing as npt
 
+from bridge.hub.documentation import Documentation
+
 if TYPE_CHECKING:
     import onnx_ir as ir
 
@@ -148,8 +150,13 @@ class Hub:
     states: list[State] = field(default_factory=list)
     opset: int = OPSET
     notes: list[str] = field(default_factory=list)
-    metadata: dict[str, str] = field(default_factory=dict)  # the source's, such as class names
+    documentation: Documentation = field(default_factory=Documentation)
     needs_fp32: bool = False  # it holds whole numbers as floats, and any narrower arithmetic would change them
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The source's, such as class names, and its doc strings."""
+        return self.documentation.flattened()
 
     def note(self, text: str) -> None:
         if text not in self.notes:

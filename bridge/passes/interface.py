@@ -1,10 +1,12 @@
 """Gives a quantized model float inputs and outputs, or integer ones."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
+from bridge.errors import UsageError
 from bridge.hub import kinds
 from bridge.hub.builder import Builder
 from bridge.hub.editing import prune, replace
@@ -14,11 +16,13 @@ from bridge.hub.values import dtype_of, inputs_of, is_float, new_value, producer
 
 _AS_LITERT = {"kernel": "QuantizeLinear"}  # ties go away from zero, as in a QUANTIZE of the source
 _REARRANGING = ("Identity", "Transpose", *kinds.RESHAPES)
+_ON_CODES = {"DequantizeLinear", "QuantizeLinear"}
 
 
 def float_interface(hub: Hub) -> None:
     """Each input and output with a scale carries real numbers instead of codes; its port records the scale."""
     graph = hub.graph
+    _require_scales(hub)
     for index, port in enumerate(hub.outputs):
         if (affine := _affine_of_port(port)) is not None:
             b = Builder(graph, Origin("DEQUANTIZE", port.name, "the interface"))
@@ -33,8 +37,32 @@ def float_interface(hub: Hub) -> None:
             for node, position in readers:
                 node.replace_input_with(position, codes)
             hub.inputs[index] = _as_real(port, affine)
-    if not any(port.quantization for port in (*hub.inputs, *hub.outputs)):
-        hub.note("--float-io changes nothing: no input or output has a scale")
+
+
+def _require_scales(hub: Hub) -> None:
+    """Indices and flags are no quantized values. Nor, beside those that have scales, is what the model only casts."""
+    ends: list[tuple[Port, Sequence[ir.Node | None]]]
+    ends = [(port, x.consumers()) for port, x in zip(hub.inputs, hub.graph.inputs, strict=False)]
+    ends += [(port, [_maker(y)]) for port, y in zip(hub.outputs, hub.graph.outputs, strict=False)]
+    has_scales = any(_affine_of_port(port) for port, _ in ends)
+    for port, nodes in ends:
+        if not np.issubdtype(port.dtype, np.integer) or _affine_of_port(port):
+            continue
+        neighbours = {node.op_type for node in nodes if node}
+        is_plain = has_scales and neighbours <= {"Cast"}
+        if neighbours & _ON_CODES or (port.dtype.itemsize <= 2 and not is_plain):
+            lack = "has more than 16 bits" if port.quantization else "the source states no single scale for it"
+            raise UsageError(
+                f"--float-io cannot be honoured: {port.name!r} is {port.dtype.name}, and {lack}; "
+                "leave out --float-io, and convert the values in your program"
+            )
+
+
+def _maker(y: ir.Value) -> ir.Node | None:
+    """The last node that does more to `y` than rearrange it."""
+    while (step := producer(y, *_REARRANGING)) is not None:
+        y = inputs_of(step)[0]
+    return y.producer()
 
 
 def integer_interface(hub: Hub) -> None:
@@ -47,8 +75,36 @@ def integer_interface(hub: Hub) -> None:
     for index, port in enumerate(hub.inputs):
         if (affine := _take_codes(graph.inputs[index])) is not None:
             hub.inputs[index] = _as_codes(port, affine)
-    if left := [repr(port.name) for port in (*hub.inputs, *hub.outputs) if is_float(port.carried_dtype)]:
-        hub.note(f"--integer-io leaves {', '.join(left)} float: the source does not quantize that with one scale")
+    _require_codes(hub)
+
+
+def _require_codes(hub: Hub) -> None:
+    """An input or output that the source does not quantize has no step to leave out, and may stay beside the others."""
+    ends = [(port, _is_quantized(x)) for port, x in zip(hub.inputs, hub.graph.inputs, strict=False)]
+    for port, y in zip(hub.outputs, hub.graph.outputs, strict=False):
+        ends.append((port, (node := _maker(y)) is not None and node.op_type == "DequantizeLinear"))
+    floats = [(repr(port.name), is_quantized) for port, is_quantized in ends if is_float(port.carried_dtype)]
+    if stuck := ", ".join(name for name, is_quantized in floats if is_quantized):
+        raise UsageError(
+            f"--integer-io cannot be honoured for {stuck}: that takes float32 which is only used with one scale, "
+            "in 8 or 16 bits; leave out --integer-io"
+        )
+    left = ", ".join(name for name, _ in floats)
+    if left and all(port.codes is None for port, _ in ends):
+        raise UsageError(
+            f"--integer-io cannot be honoured: the source does not quantize {left} at its ends; "
+            "leave out --integer-io, or quantize the whole model first"
+        )
+    if left:
+        hub.note(f"--integer-io leaves {left} float, since the source does not quantize that")
+
+
+def _is_quantized(x: ir.Value) -> bool:
+    """Whether a QuantizeLinear reads it, rearranged or not."""
+    reals = [x]
+    for value in reals:  # it grows meanwhile
+        reals += [node.outputs[0] for node, position in value.uses() if node.op_type in _REARRANGING and not position]
+    return any(node.op_type == "QuantizeLinear" for value in reals for node in value.consumers())
 
 
 def _per_tensor(node: ir.Node | None) -> Affine | None:

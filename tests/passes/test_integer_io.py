@@ -31,14 +31,21 @@ def test_the_caller_gives_and_takes_codes(tmp_path, to, dtype):
         assert "PRO-FP" not in conversion.summary
 
 
-def test_what_has_no_one_scale_stays_float(tmp_path):
+def test_what_has_no_one_scale_is_refused(tmp_path):
     n = Network()
     twice, also_real = n.input(1, 8), n.input(1, 8)
     n.op("Add", n.qdq(twice, 0.01), n.qdq(twice, 0.02))
     n.op("Add", n.qdq(also_real, 0.01), also_real)
+    with pytest.raises(bridge.UsageError, match="cannot be honoured for 'x0', 'x1'"):
+        bridge.convert(n.save(tmp_path), tmp_path, to="onnx", integer_io=True)
+
+
+def test_what_is_not_quantized_stays_float_beside_the_rest(tmp_path):
+    n = Network()
+    n.op("Add", n.qdq(n.input(1, 8), 0.01), n.input(1, 8))
     conversion = check(n.save(tmp_path), "onnx", integer_io=True)
-    assert operators(conversion)["QuantizeLinear"] == 3
-    assert any("leaves 'x0', 'x1', 'Add_4:0', 'Add_7:0' float" in note for note in conversion.notes)
+    assert operators(conversion)["QuantizeLinear"] == 0
+    assert any("leaves 'x1', 'Add_2:0' float" in note for note in conversion.notes)
 
 
 @pytest.mark.parametrize(

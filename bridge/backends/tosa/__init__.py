@@ -44,6 +44,8 @@ def describe(hub: Hub, graph: Graph, path: Path, probes: list[Probe]) -> Written
     operators = list(graph.main.all_operators())
     if any(op.kind == "CUSTOM" for op in operators):
         hub.note("its CUSTOM operators are kept as they are; no runtime here knows them, so the model could not be run")
+    if keys := list(hub.metadata):
+        hub.note(f"TOSA has no place for the source's metadata ({', '.join(keys)}); the ONNX and ncnn targets keep it")
     if excess := beyond_8k(graph):
         hub.note(f"the model is beyond TOSA's level 8K, which some consumers enforce: {excess}")
     profiles, extensions = requirements(graph)

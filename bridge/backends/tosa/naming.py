@@ -2,14 +2,14 @@
 
 from bridge.backends.tosa.lowering import Lowering
 from bridge.hub.model import Port
-from bridge.hub.names import Names, readable_name
+from bridge.hub.names import Names, readable_name, storable_name
 from bridge.hub.values import mark_of, origin_of
 from bridge.tosa.graph import DType, Graph, Tensor
 
 
 def name_tensors(e: Lowering, graph: Graph, outputs: dict[Tensor, Port]) -> None:
     """The interface comes first and the source's tensors next, since the first to ask for a name keeps it."""
-    names, named = Names(), set()
+    names, named = Names(clean=storable_name), set()
 
     def name(tensor: Tensor, wanted: str) -> None:
         if tensor not in named:

@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.frontends.aliases import wanted_names
+from bridge.frontends.onnx.documentation import documentation_of
 from bridge.frontends.onnx.lowering import Context, Lowering, quantization_of
 from bridge.frontends.onnx.reading import NO_NUMBERS, array_of, declared, opset_of
 from bridge.frontends.shapes import input_shapes
@@ -39,6 +40,7 @@ def lower(model: ir.Model, options: Options) -> Hub:
     for old, new in [*zip(given, arguments, strict=False), *zip(source.outputs, b.graph.outputs, strict=True)]:
         _name_dimensions(old, new)
     hub = Hub(b.graph, inputs, outputs[: len(outputs) - len(states)], states, b.context.opset, notes)
+    hub.documentation = documentation_of(model)
     declare_outputs(hub)
     return hub
 
