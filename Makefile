@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test devices lint clean
 
 demo: .venv/tosa.installed
 	mkdir -p build
@@ -9,6 +9,14 @@ demo: .venv/tosa.installed
 
 test: .venv/dev.installed
 	$(BIN)/pytest -q -n auto
+
+# ncnn on Arm, on Vulkan and in its oldest release. The stand-ins need x86-64 Debian 12 and Python 3.11.
+devices: .venv/dev.installed build/devices/ready
+	BRIDGE_DEVICES=build/devices/bin $(BIN)/pytest -q tests/devices
+
+build/devices/ready: tests/devices/set-up
+	tests/devices/set-up $(@D)
+	touch $@
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

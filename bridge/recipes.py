@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 from bridge.errors import UnsupportedError, UsageError
-from bridge.hub.editing import copy_hub
+from bridge.hub.editing import copy_hub, walk
 from bridge.hub.model import Hub
 from bridge.options import Options
 from bridge.passes.channels_last import put_channels_last
 from bridge.passes.constants import fold_constants
 from bridge.passes.decompose import RULES, decompose
 from bridge.passes.dequantize import carry_all, is_quantized, without_rounding
-from bridge.passes.exact_division import MEANS, divide_exactly, keep_roundings
+from bridge.passes.exact_division import divide_exactly, keep_roundings
 from bridge.passes.float32 import compute_in_float32
 from bridge.passes.fusions import fuse, fuse_channels_last_norms, fuse_gates
 from bridge.passes.fusions.affine import as_dense_layers
@@ -94,7 +94,7 @@ def for_ncnn(hub: Hub, options: Options) -> None:
 
 def for_tosa(hub: Hub, options: Options) -> None:
     """TOSA has nan_mode itself, so --strict-nan adds nothing."""
-    if options.quant not in (None, "exact"):
+    if options.quant not in (None, "exact") and any(map(is_quantized, walk(hub.graph))):
         raise UsageError(f"TOSA computes quantized operators in integers; leave out --quant {options.quant}")
     if options.integer_io:
         integer_interface(hub)
@@ -102,7 +102,7 @@ def for_tosa(hub: Hub, options: Options) -> None:
     to_integer(hub)
     _tidy(hub)
     keep_roundings(hub)
-    decompose(hub, MEANS, keep=lambda node: not node.meta.get("rounds_alone"))
+    decompose(hub, RULES.keys() - {"Div"})  # first, since rules such as that of QuantizeLinear divide too
     divide_exactly(hub, keeps_infinities=True)
     decompose(hub, RULES.keys())
     put_channels_last(hub)

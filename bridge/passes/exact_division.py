@@ -17,7 +17,7 @@ from bridge.hub.builder import Builder, Operand
 from bridge.hub.editing import replace, walk
 from bridge.hub.model import Hub
 from bridge.hub.quantized import MOVES
-from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, inputs_of, is_float
+from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, inputs_of, is_float, scalar_of
 
 MEANS = frozenset({"AveragePool", "GlobalAveragePool", "Mean", "ReduceMean"})
 _DIVISIONS = MEANS | {"Div", "Reciprocal"}
@@ -26,6 +26,7 @@ _TIES = kinds.COMPARISONS | {"Ceil", "Floor", "Mod", "Round", "RoundCast", "Sign
 _ARITHMETIC = frozenset({"Abs", "Add", "Cast", "CumSum", "Mul", "Neg", "Pow", "ReduceSum", "Sqrt", "Sub", "Sum"})
 _CHOICES = frozenset({"GatherElements", "GlobalMaxPool", "LeakyRelu", "Relu", "Resize", "TopK", "Where"})
 _REPEATABLE = MOVES | _DIVISIONS | _ARITHMETIC | _CHOICES
+_KEEPING_SIGN = MOVES | _CHOICES | {"Abs", "Div", "Mul", "Neg", "Reciprocal", "Sqrt"}
 _PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 
 
@@ -39,12 +40,21 @@ def _before_ties(hub: Hub) -> set[ir.Node]:
         if is_division or (_is_repeatable(node) and not quotients.isdisjoint(inputs_of(node))):
             quotients.update(node.outputs)
     decisive: set[ir.Value] = set()
+    signed: set[ir.Value] = set()  # only their signs decide, and a last bit changes those only in a sum
     for node in reversed(nodes):
-        if not decisive.isdisjoint(node.outputs):
+        operands = quotients.intersection(inputs_of(node))
+        shows_sign = not signed.isdisjoint(node.outputs)
+        if not decisive.isdisjoint(node.outputs) or (shows_sign and node.op_type not in _KEEPING_SIGN):
             found.add(node)
-        if node in found or _has_ties(node):
-            decisive.update(quotients.intersection(inputs_of(node)))
+        if node in found or (_has_ties(node) and not _tests_sign(node)):
+            decisive |= operands
+        elif shows_sign or _has_ties(node):
+            signed |= operands
     return found
+
+
+def _tests_sign(node: ir.Node) -> bool:
+    return node.op_type == "Sign" or (node.op_type in kinds.COMPARISONS and 0 in map(scalar_of, node.inputs))
 
 
 def _has_ties(node: ir.Node) -> bool:

@@ -89,7 +89,7 @@ def test_whole_weights_stay_one_byte_each_and_the_mask_keeps_them_exact(tmp_path
     result = rescale(s, conv(s, np.random.default_rng(3), s.input("int8", 1, 6, 6, 64), 0, channels=64), 2e-4)
     param, weights, _ = check(saved(s.graph(result), tmp_path), "ncnn").files
     assert weights.stat().st_size < 1.1 * 64 * 64 * 9
-    assert all(line.endswith("31=71") for line in param.read_text().splitlines()[2:])
+    assert all(line.endswith("31=87") for line in param.read_text().splitlines()[3:])
 
 
 def test_unsigned_data_shows_in_the_manifest(tmp_path):

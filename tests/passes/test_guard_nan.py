@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import bridge
 from tests.harness import check, operators
 from tests.networks import Network
 
@@ -50,7 +51,7 @@ def test_a_division_by_a_constant_needs_no_guard(tmp_path):
     n = Network()
     x = n.input(33)
     quotient = n.op("Div", x, 0.3)
-    n.op("Where", n.op("Greater", quotient, 0.5), n.op("Exp", quotient), x)
+    n.op("Where", n.op("Greater", n.input(33), 0.5), n.op("Exp", quotient), x)
     layers = check(n.save(tmp_path), "ncnn").files[0].read_text("utf-8")
     assert layers.count("2=3.00000012e-01") == 1
 
@@ -60,3 +61,44 @@ def test_the_sign_of_floats_needs_no_choice(tmp_path):
     n.op("Sign", n.input(5))
     conversion = check(n.save(tmp_path), "ncnn", exact=True, inputs=np.float32([-1e30, -1e-30, 0, 1e-30, 7]))
     assert operators(conversion) == {"Threshold": 2, "BinaryOp": 2}
+
+
+def test_the_logarithm_of_zero_is_minus_infinity(tmp_path):
+    n = Network()
+    logarithm = n.op("Log", n.input(32))
+    n.op("Clip", n.op("Mul", logarithm, 4.3429), -800.0, 80.0), n.op("Softmax", logarithm), n.op("Neg", logarithm)
+    check(n.save(tmp_path), "ncnn", inputs=np.float32([0, 1e-30, 0.5, 3e38] * 8))
+
+
+def test_a_logarithm_that_the_source_guards_is_one_layer(tmp_path):
+    n = Network()
+    n.op("Log", n.op("Add", n.op("Abs", n.input(32)), 1e-6))
+    assert "Threshold" not in operators(check(n.save(tmp_path), "ncnn"))
+
+
+@pytest.mark.parametrize("kind", ["Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
+def test_a_select_drops_the_nan_of_an_input(tmp_path, kind):
+    n = Network()
+    x = n.input(2, 24)
+    for limit in (0.0, 2.0):
+        n.op("Where", n.op(kind, x, limit), x, 7.0)
+    check(
+        n.save(tmp_path), "ncnn", exact=True, inputs=np.float32([np.nan, 0, -1, 2, np.inf, -np.inf] * 8).reshape(2, 24)
+    )
+
+
+def test_a_model_that_looks_for_nan_is_refused(tmp_path):
+    n = Network()
+    x = n.input(8)
+    n.op("Where", n.op("Equal", x, x), x, 0.0)
+    with pytest.raises(bridge.UnsupportedError, match="looks for NaN"):
+        bridge.convert(n.save(tmp_path), tmp_path, to="ncnn")
+
+
+@pytest.mark.parametrize("to", ["ncnn", "tosa"])
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_of_infinities(tmp_path, to, largest):
+    n = Network()
+    n.many("TopK", 2, n.input(3, 16), [5], largest=largest)
+    rows = np.float32([[-np.inf] * 16, [np.inf] * 16, [-np.inf] * 12 + [1, np.inf, -2, np.inf]])
+    check(n.save(tmp_path), to, exact=True, inputs=rows)

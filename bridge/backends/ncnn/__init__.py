@@ -66,7 +66,10 @@ def write(hub: Hub, path: Path, options: Options) -> Written:
         hub.note(f"needs ncnn {oldest}, for its SDPA layer; --ncnn-version {OLDEST_NCNN} writes for older releases")
     _manifest(hub, inputs, outputs, oldest).save(files[2])
     probes = [_probe(marks[blob], blob) for layer in net.layers for blob in layer.outputs if blob in marks]
-    return NcnnWritten(files, probes, counted(len(net.layers), "layer"), has_half_weights=rounded, param_writer=writer)
+    summary = counted(len(encoding.lines_of(net, writer.fp32)), "layer")
+    if writer.fp32:
+        summary += f", {len(writer.fp32) if writer.half_layers else 'all'} in fp32 on the CPU"
+    return NcnnWritten(files, probes, summary, has_half_weights=rounded, param_writer=writer)
 
 
 def _whole_inputs(hub: Hub, inputs: Sequence[Blob]) -> dict[Blob, float]:

@@ -16,6 +16,7 @@ from bridge.checking.runtimes.base import (
     Runner,
     Sample,
     StateFeedingRunner,
+    Tensors,
     encoded,
     first_probes,
     ports_of,
@@ -52,7 +53,8 @@ class NcnnRunner(StateFeedingRunner):
         states = [run.states for run in self.run(samples)[:-1]] if self.has_state else []
         feeds = [self._feed(samples[0], 0, PLAIN)]
         feeds += [self._feed(sample, index, Request(states=states)) for index, sample in enumerate(samples[1:])]
-        job = str(self._param), str(self._weights), feeds, names, [{} for _ in feeds], 0, "peaks"
+        pinned: list[Tensors] = [{} for _ in feeds]
+        job = str(self._param), str(self._weights), feeds, names, pinned, 0, "peaks"
         return dict(zip(names, np.max(self._worker.call("ncnn", len(feeds), *job), axis=0).tolist(), strict=True))
 
     @functools.cached_property

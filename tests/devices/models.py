@@ -1,0 +1,93 @@
+"""Tiny models with what half precision, shaders and old releases trip on. Each returns inputs that show it."""
+
+import numpy as np
+from onnx import TensorProto
+
+
+def dense(n, x, width=16):
+    """A layer that runs in half precision, so that the fp32 layers around it meet halves."""
+    return n.op("MatMul", x, n.weights(width, 16) / 4)
+
+
+def token_ids(n):
+    ids = n.input(1, 6, dtype=np.int64)
+    dense(n, n.op("Gather", n.weights(5000, 16), ids))
+    n.op("Equal", ids, 4098)
+    n.op("Mul", n.op("Cast", n.input(8, dtype=np.int32), to=TensorProto.FLOAT), 1e-5)
+    return [np.int64([[0, 4097, 4098, 4099, 2049, 4999]]), np.arange(8, dtype=np.int32) * 30001]
+
+
+def classifier(n):
+    scores = n.op("MatMul", dense(n, n.input(1, 16)), n.weights(16, 3000) / 100)
+    n.op("ArgMax", n.op("Add", scores, np.float32(np.arange(3000) == 2991)), axis=1)
+    return [n.weights(1, 16)]
+
+
+def attention_masks(n):
+    x, keep = dense(n, n.input(1, 6, 16)), n.input(1, 1, 6)
+    causal = np.triu(np.full((6, 6), -np.inf, np.float32), 1)
+    for lowest in (-1e9, float(np.finfo(np.float32).min)):
+        scores = n.op("Add", n.op("MatMul", x, n.op("Transpose", x, perm=[0, 2, 1])), causal)
+        weights = n.op("Softmax", n.op("Add", scores, n.op("Mul", n.op("Sub", 1.0, keep), lowest)))
+        dense(n, n.op("MatMul", weights, x))
+    plain = n.op("MatMul", x, n.op("Transpose", x, perm=[0, 2, 1]))
+    n.op("MatMul", n.op("Softmax", n.op("Add", plain, n.op("Mul", n.op("Sub", 1.0, keep), -1e9))), x)
+    return [n.weights(1, 6, 16), np.float32([[[0, 0, 1, 1, 1, 1]]])]
+
+
+def guards(n):
+    x = dense(n, n.input(4, 16))
+    n.op("Log", n.op("Add", n.op("Mul", x, x), 1e-10))
+    dense(n, n.op("Div", x, n.op("Max", n.op("ReduceL2", x, [1]), 1e-12)))
+    n.op("Clip", n.op("Log", n.op("Abs", x)), -30.0, 30.0)
+    n.op("Where", n.op("Greater", x, 0.0), n.op("Log", x), n.op("Atan", n.op("Div", 1.0, x)))
+    n.op("LayerNormalization", x, n.weights(16), n.weights(16), epsilon=1e-12)
+    return [n.weights(4, 16) * np.float32([[0], [1], [200], [1]])]
+
+
+def norms_of_raw_inputs(n):
+    x = n.input(1, 4, 6, 8)
+    n.op("LayerNormalization", x, n.weights(8))
+    n.op("InstanceNormalization", x, n.weights(4), n.weights(4))
+    n.op("ReduceMean", x, [2, 3])
+    n.op("Tanh", n.op("Mul", n.op("ReduceSum", n.op("Abs", x), [1, 2, 3]), 1e-6))
+    return [n.weights(1, 4, 6, 8) * 3000]
+
+
+def roundings(n):
+    x, y = n.input(4, 16), n.input(4, 16)
+    n.op("Cast", n.op("Floor", n.op("Div", x, y)), to=TensorProto.INT16)
+    n.op("Mod", x, y, fmod=1)
+    n.op("QuantizeLinear", x, 7.3, np.int8(-3))
+    n.op("GreaterOrEqual", n.op("Div", x, 255.0), 1.0)
+    divisors = np.arange(1, 65, dtype=np.float32).reshape(4, 16)
+    return [np.where(divisors % 5, divisors * 9, 255).astype(np.float32), divisors]
+
+
+def holes_in_a_depth_map(n):
+    x = n.input(1, 1, 4, 16)
+    dense(n, n.op("Where", n.op("Greater", x, 0.0), x, 0.0))
+    return [np.where(n.weights(1, 1, 4, 16) > 0, np.float32(np.nan), n.weights(1, 1, 4, 16))]
+
+
+def four_axes(n):
+    x = n.input(1, 3, 2, 5, 4)
+    for kind in ("Elu", "Erf", "Gelu", "HardSigmoid", "Mish", "Selu", "Sigmoid", "Softmax", "Tanh"):
+        n.op(kind, x)
+    n.op("Greater", x, 0.3), n.op("CumSum", x, 2), n.op("Tile", x, [1, 1, 2, 1, 1]), n.op("Softmax", x, axis=2)
+    n.op("LayerNormalization", x, n.weights(4)), n.op("PRelu", x, n.weights(3, 1, 1, 1))
+    n.op("Slice", x, [-1], [-99], [3], [-1]), n.op("ReduceMax", x, [2]), n.op("Pad", x, [0, 0, 1, 0, 2, 0, 0, 0, 1, 0])
+    n.op("Add", x, n.op("Mul", n.op("Sin", x), 0.5)), n.op("Concat", x, n.op("Neg", x), axis=2)
+    return [n.weights(1, 3, 2, 5, 4) * 3]
+
+
+MODELS = [
+    token_ids,
+    classifier,
+    attention_masks,
+    guards,
+    norms_of_raw_inputs,
+    roundings,
+    holes_in_a_depth_map,
+    four_axes,
+]
