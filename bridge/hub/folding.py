@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from bridge.hub import kinds
-from bridge.hub.inference import Result
+from bridge.hub.inference import Result, range_length
+from bridge.hub.values import is_float, limits_of
 from bridge.limits import grow
 
 Array = np.ndarray
@@ -40,6 +41,26 @@ def _pad(x: Array, pads: Array, value: Array | None = None, axes: Array | None =
 def _clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
     x = x if low is None else np.maximum(x, low)
     return x if high is None else np.minimum(x, high)
+
+
+def _range(start: Array, limit: Array, delta: Array) -> Array:
+    """onnxruntime adds the steps up one by one, with their roundings."""
+    if start.dtype.kind in "iu":
+        return np.arange(start.item(), limit.item(), delta.item())
+    steps = np.full(range_length(float(start), float(limit), float(delta)), delta, np.result_type(delta, np.float32))
+    steps[:1] = start
+    return np.cumsum(steps)
+
+
+def _extreme(function: Callable[..., Array], end: int) -> Callable[..., Array]:
+    """Of no elements, it is the least (`end` is 0) or the largest (1) number of the type."""
+
+    def extreme(x: Array, axis: tuple[int, ...] | None = None) -> Array:
+        if x.size:
+            return function(x, axis)
+        return function(x, axis, initial=((-np.inf, np.inf) if is_float(x.dtype) else limits_of(x.dtype))[end])
+
+    return extreme
 
 
 def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -90,10 +111,10 @@ _FOLDERS: dict[str, Callable[..., Any]] = {
     "Or": np.logical_or,
     "Pad": _pad,
     "Pow": np.power,
-    "Range": np.arange,
+    "Range": _range,
     "Reciprocal": np.reciprocal,
-    "ReduceMax": _reduction(np.max),
-    "ReduceMin": _reduction(np.min),
+    "ReduceMax": _reduction(_extreme(np.max, 0)),
+    "ReduceMin": _reduction(_extreme(np.min, 1)),
     "ReduceProd": _reduction(np.prod),
     "ReduceSum": _reduction(np.sum),
     "Round": np.rint,

@@ -13,7 +13,7 @@ from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.hub import kinds
 from bridge.hub.attributes import make_attributes
 from bridge.hub.model import OPSET, Shape, show
-from bridge.hub.values import FLOAT32, data_of, dtype_of, shape_of
+from bridge.hub.values import FLOAT32, data_of, dtype_of, is_float, shape_of
 
 Result = tuple[np.dtype, Shape]
 
@@ -91,7 +91,16 @@ def ask_onnx(
     results = [_result(found.get(name), foreign) for name in node.output]
     if schema.name == "Reshape" and inputs[0] is not None:
         _require_same_size(shape_of(inputs[0]), results[0][1])
+    if schema.name == "Range" and is_float(results[0][0]) and len(data) == 3:
+        return [(results[0][0], (range_length(*(onnx.numpy_helper.to_array(each).item() for each in data.values())),))]
     return results
+
+
+def range_length(start: float, limit: float, delta: float) -> int:
+    """In float64, as onnxruntime counts. ONNX's inference rounds the difference first."""
+    if not delta or not math.isfinite(steps := (limit - start) / delta):
+        raise InvalidModelError(f"no range leads from {start} to {limit} in steps of {delta}")
+    return max(math.ceil(steps), 0)
 
 
 def _require_same_size(old: Shape, new: Shape) -> None:

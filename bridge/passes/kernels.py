@@ -11,6 +11,7 @@ from bridge.hub.inference import is_legal
 from bridge.hub.model import Hub
 from bridge.hub.refusals import blocker
 from bridge.hub.values import attributes_of, axes_of, dtype_of, input_at, inputs_of, origin_of, rank_of, shape_of
+from bridge.passes.sigmoid_tails import keep_sigmoid_tails
 
 # These have a kernel for every type; those that only move elements have one for bfloat16.
 _ANY_TYPE = frozenset({"Cast", "Identity", "If", "Loop", "Reshape", "Shape", "DequantizeLinear", "QuantizeLinear"})
@@ -47,8 +48,18 @@ _FLOAT8_OVERFLOW = {"float8_e4m3fn": 480, "float8_e5m2": 61440}
 def suit_onnxruntime(hub: Hub) -> list[Blocker]:
     """Returns the nodes that it can run in no type."""
     totals = dict.fromkeys(("ReduceProd", "ReduceSum"), (_accumulate,))
-    rewrite(hub.graph, {"Cast": (_overflow_first,), "Relu": (_as_max,)} | totals)
+    extremes = dict.fromkeys(("ReduceMax", "ReduceMin"), (_any_or_all_of_none,))
+    rewrite(hub.graph, {"Cast": (_overflow_first,), "Relu": (_as_max,)} | totals | extremes)
+    keep_sigmoid_tails(hub.graph)
     return _widen(hub)
+
+
+def _any_or_all_of_none(b: Builder, node: ir.Node) -> ir.Value | None:
+    """onnxruntime fails on no booleans. Of no bytes it gives 0 and 255, which are the right answers."""
+    x = inputs_of(node)[0]
+    if dtype_of(x) != np.bool_ or all(shape_of(x)):
+        return None
+    return b.cast(b.in_type(node, [b.cast(x, np.uint8), *node.inputs[1:]], np.dtype(np.uint8))[0], np.bool_)
 
 
 def _as_max(b: Builder, node: ir.Node) -> ir.Value | None:

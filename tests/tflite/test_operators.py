@@ -215,3 +215,32 @@ def test_the_int16_softmax_in_float_keeps_the_floor_of_its_table(tmp_path):
     conversion = check(g.save(tmp_path), "ncnn", inputs=winners)
     assert conversion.report.legs[1].outputs[0].worst <= 1
     assert conversion.notes[0] == "not bit for bit, and may be up to 304 steps off: quantized SOFTMAX"
+
+
+@pytest.mark.parametrize("to", ["onnx", "ncnn", "tosa"])
+def test_fake_quant_on_ties(tmp_path, to):
+    g = Graph()
+    x = g.input([1024])
+    for low, high, bits in [(0, 1, 8), (-1, 1, 8), (-6, 6, 4)]:
+        g.op("FAKE_QUANT", [x], options("FakeQuant", min=low, max=high, numBits=bits))
+    np.save(tmp_path / "ties.npy", np.float32(np.arange(-512, 512) / 510))
+    check(g.save(tmp_path), to, inputs=tmp_path / "ties.npy")
+
+
+@pytest.mark.parametrize("to", ["onnx", "ncnn", "tosa"])
+def test_nearest_neighbours_with_both_flags(tmp_path, to):
+    g = Graph()
+    x = g.input([1, 4, 5, 2])
+    for size in ([7, 10], [1, 3], [4, 5], [3, 1]):
+        g.op("RESIZE_NEAREST_NEIGHBOR", [x, size], options("ResizeNearestNeighbor", alignCorners=1, halfPixelCenters=1))
+    check(g.save(tmp_path), to, exact=True)
+
+
+@pytest.mark.parametrize("bounds", [(0, 0.3, 0.1), (0, 1000, 0.1), (1, 0, -0.04), (3e6, 3e6 + 2, 0.01)])
+def test_a_range_of_floats(tmp_path, bounds):
+    g = Graph()
+    start, limit, delta = (g.constant(each, "float32") for each in bounds)
+    x = g.input([])
+    g.op("MUL", [g.op("RANGE", [start, limit, delta]), x], activation("Mul"))
+    g.op("RANGE", [start, g.op("MINIMUM", [g.op("MAXIMUM", [x, limit]), limit]), delta])
+    check(g.save(tmp_path), "onnx", exact=True, constant=1)

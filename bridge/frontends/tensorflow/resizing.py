@@ -15,7 +15,8 @@ from bridge.limits import check_size
 
 def resize_bilinear(b: Builder, x: ir.Value, size: ir.Value, align_corners: bool, half_pixel: bool) -> ir.Value:
     """`x` is a float image."""
-    if axes := _static_axes(x, size, align_corners, half_pixel):
+    require_one_mode(align_corners, half_pixel)
+    if axes := _static_axes(x, size):
         return grid_resize(b, x, [grid_of(old, new, align_corners, half_pixel) for old, new in axes], "linear")
     wanted = b.op("Concat", b.op("Slice", b.shape(x), [0], [2]), b.cast(size, np.int64), axis=0)
     rule = "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
@@ -27,7 +28,7 @@ def resize_bilinear(b: Builder, x: ir.Value, size: ir.Value, align_corners: bool
 
 def resize_nearest(b: Builder, x: ir.Value, size: ir.Value, align_corners: bool, half_pixel: bool) -> ir.Value:
     """TensorFlow finds each neighbour in float32, and where that rounds across a border, so must we."""
-    axes = _static_axes(x, size, align_corners, half_pixel)
+    axes = _static_axes(x, size)
     picks = []
     for axis in range(2):
         old = size_along(b, x, 2 + axis)
@@ -41,12 +42,16 @@ def resize_nearest(b: Builder, x: ir.Value, size: ir.Value, align_corners: bool,
     return b.op("Gather", b.op("Gather", x, picks[0], axis=2), picks[1], axis=3)
 
 
-def _static_axes(x: ir.Value, size: ir.Value, align_corners: bool, half_pixel: bool) -> list[tuple[int, int]]:
+def require_one_mode(align_corners: bool, half_pixel: bool) -> None:
+    """Only LiteRT's nearest neighbour takes both."""
+    require(not (align_corners and half_pixel), "it cannot have both align_corners and half_pixel_centers")
+
+
+def _static_axes(x: ir.Value, size: ir.Value) -> list[tuple[int, int]]:
     """The old and the new length of both axes, or nothing if one of them is dynamic."""
     require_rank(x, 4, "input")
     require(0 not in shape_of(x)[2:], "its input should not be empty")
     require(length_of(size, "size") == 2, "its size should have 2 values")
-    require(not (align_corners and half_pixel), "it cannot have both align_corners and half_pixel_centers")
     if data_of(size) is None:
         return []
     wanted = integers(size, "size")
@@ -73,8 +78,9 @@ def _neighbours(b: Builder, old: ir.Value, new: ir.Value, align_corners: bool, h
     """The index that each output reads. It folds to a constant when the two lengths are."""
     places = b.cast(b.op("Range", constant(0, np.int64), new, 1), np.float32)
     source, target = b.cast(old, np.float32), b.cast(new, np.float32)
-    if align_corners:
-        source, target = b.op("Sub", source, 1), b.op("Max", b.op("Sub", target, 1), 1)
+    if align_corners:  # a single pixel has no two corners
+        corner = b.op("Min", b.op("Sub", target, 1), 1)
+        source, target = b.op("Sub", source, corner), b.op("Sub", target, corner)
     places = b.op("Mul", b.offset(places, 0.5 * half_pixel), b.op("Div", source, target))
     whole = b.op("Floor", places)
     if align_corners:  # roundf

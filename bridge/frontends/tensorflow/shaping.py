@@ -12,7 +12,7 @@ from bridge.frontends.tensorflow.checks import axis_of, integer, integers, requi
 from bridge.frontends.tensorflow.sizes import known_sizes
 from bridge.hub.builder import Builder
 from bridge.hub.inference import broadcast
-from bridge.hub.values import constant, data_of, dtype_of, is_static, rank_of, scalar_of, shape_of, size_of
+from bridge.hub.values import constant, data_of, dtype_of, is_float, is_static, rank_of, scalar_of, shape_of, size_of
 
 
 def reshape(b: Builder, x: ir.Value, shape: ir.Value) -> ir.Value:
@@ -105,10 +105,32 @@ def zeros_like(b: Builder, x: ir.Value) -> ir.Value:
 
 
 def number_range(b: Builder, start: ir.Value, limit: ir.Value, delta: ir.Value) -> ir.Value:
+    """TensorFlow multiplies the step, so that no rounding adds up."""
+    if (count := _float_steps(b, start, limit, delta)) is None:
+        return b.op("Range", start, limit, delta)
+    return b.op("Add", b.op("Mul", b.cast(positions(b, count, 0), dtype_of(start)), delta), start)
+
+
+def summed_range(b: Builder, start: ir.Value, limit: ir.Value, delta: ir.Value) -> ir.Value:
+    """LiteRT adds the steps up as ONNX's Range does, but counts them as TensorFlow does."""
+    if (count := _float_steps(b, start, limit, delta)) is None:
+        return b.op("Range", start, limit, delta)
+    # Far from 0 a limit is too coarse to ask for an exact count, so this asks for more and cuts the rest off.
+    beyond = b.op("Add", limit, b.op("Mul", delta, b.op("Add", b.op("Mul", count, 2.0**-20), 2)))
+    return b.op("Slice", b.op("Range", start, beyond, delta), [0], b.reshape(b.cast(count, np.int64), [1]))
+
+
+def _float_steps(b: Builder, start: ir.Value, limit: ir.Value, delta: ir.Value) -> ir.Value | None:
+    """How many, as counted in the operands' own type: 0.3 / 0.1 is 3 in float32, and more in ONNX's float64."""
     require_alike(start, limit, delta)
     are_scalars = not any(map(rank_of, (start, limit, delta)))
     require(are_scalars and scalar_of(delta) != 0, "it takes three scalars, and a delta that is not 0")
-    return b.op("Range", start, limit, delta)
+    if not is_float(dtype_of(start)):
+        return None
+    count = b.op("Ceil", b.op("Div", b.op("Sub", limit, start), delta))
+    known = data_of(count)
+    require(known is None or abs(float(known)) <= limits.MAX_ELEMENTS, "its steps should reach its limit")
+    return count
 
 
 def positions(b: Builder, length: ir.Value, trailing: int) -> ir.Value:

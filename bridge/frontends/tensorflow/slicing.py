@@ -14,6 +14,8 @@ from bridge.hub.values import constant, data_of, dtype_of, rank_of, shape_of
 
 Bound = int | ir.Value  # a Value has the shape [1], and is known only at run time
 
+_LAST_END = 2**31 - 2  # going backwards, onnxruntime takes the largest int32 or int64 for "down to the first element"
+
 
 class _Bits(NamedTuple):
     """What the masks of a StridedSlice say about one entry of its lists."""
@@ -127,7 +129,7 @@ def _cut(b: Builder, x: ir.Value, cuts: Sequence[_Cut]) -> ir.Value:
             needed.append(_Cut(cut.axis, kept.start, stop, kept.step) if kept else _Cut(cut.axis, 0, 0))
         elif not fixed or cut != _Cut(cut.axis, 0, END):
             shape[cut.axis] = cut.length
-            needed.append(_backwards(b, x, cut) if cut.step < 0 and cut.start != -1 else cut)
+            needed.append(_backwards(b, x, cut) if cut.step < 0 else cut)
     if not needed:
         return x
     axes, starts, ends, steps, _ = zip(*needed, strict=True)
@@ -139,7 +141,9 @@ def _cut(b: Builder, x: ir.Value, cuts: Sequence[_Cut]) -> ir.Value:
 
 def _backwards(b: Builder, x: ir.Value, cut: _Cut) -> _Cut:
     """From a start before the first element TensorFlow takes nothing, where ONNX takes that element."""
-    if isinstance(cut.start, int) and cut.start >= 0:
+    end = min(cut.end, _LAST_END) if isinstance(cut.end, int) else b.op("Min", cut.end, _LAST_END)
+    cut = cut._replace(end=end)
+    if isinstance(cut.start, int) and cut.start >= -1:
         return cut
     size = b.op("Slice", b.shape(x), [cut.axis], [cut.axis + 1])
     is_before = b.op("Less", _as_value(cut.start), b.op("Neg", size))

@@ -25,7 +25,7 @@ OPERATORS.update(
         "FILL": shaping.fill,
         "MIRROR_PAD": slicing.mirror_pad,
         "ONE_HOT": shaping.one_hot,
-        "RANGE": shaping.number_range,
+        "RANGE": shaping.summed_range,
         "RANK": shaping.rank,
         "REVERSE_V2": slicing.reverse_listed,
         "SLICE": slicing.slice_by_size,

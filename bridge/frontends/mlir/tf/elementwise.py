@@ -124,6 +124,7 @@ def _round(b: Lowering, x: ir.Value) -> ir.Value:
 
 @OPERATORS.register("tf.Erfc")
 def _erfc(b: Lowering, x: ir.Value) -> ir.Value:
+    """`refine_erfc` gives it its tail, once its readers are known."""
     return b.op("Sub", 1, _unary("Erf", "f", b, x))
 
 

@@ -37,6 +37,7 @@ def _resize(
     b: Lowering, x: ir.Value, size: ir.Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> ir.Value:
     layout, mode = Layout(b, "NHWC", 4), (align_corners, half_pixel_centers)
+    resizing.require_one_mode(*mode)
     if b.operation.name == "tf.ResizeBilinear":  # its result is float32, whatever it is given
         return layout.leave(resizing.resize_bilinear(b, layout.enter(b.cast(x, np.float32)), size, *mode))
     return layout.leave(resizing.resize_nearest(b, layout.enter(x), size, *mode))

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.frontends.aliases import wanted_names
+from bridge.frontends.mlir.tf.erfc import refine_erfc
 from bridge.frontends.mlir.tf.lowering import Context, Lowering, element_type, stated_shape
 from bridge.frontends.mlir.tf.schemas import FREEZE, OPERATORS
 from bridge.frontends.shapes import input_shapes
@@ -47,6 +48,7 @@ def lower(program: Program, options: Options) -> Hub:
     if len(results) < len(names):
         raise program.unsupported(entry, "it returns something other than tensors; stack a list before returning it")
     prune(b.finish(results))
+    refine_erfc(context.main)
     if checks := sorted({op.name for op in program.operations() if op.name in _CHECKS}):
         notes.append(f"the run-time checks of {', '.join(checks)} are left out")
     outputs = [Port(name, dtype_of(y), shape_of(y)) for name, y in zip(names, results, strict=True)]
