@@ -12,6 +12,8 @@ MAX_RANK = 16
 MAX_ELEMENTS = 2**31  # of one tensor
 MAX_NESTING = 32  # of branches and loop bodies
 MAX_INLINED = 1_000_000  # nodes that the calls of functions may unfold into
+# A loop body is lowered again while its shapes change: so many nodes are free, and so many more for each inner one.
+FREE_INLINED, MAX_RETRIES = 1_000, 32
 MAX_INLINED_TFLITE = 200_000  # operators beyond the file's own, which calls and unrolled loops may add
 MAX_UNROLLED = 100_000  # operators lowered in all, after which a loop stays a loop
 MAX_REUSE = 16  # how many times its own size a file may stand for, by pointing at the same bytes or block repeatedly

@@ -33,7 +33,15 @@ Edit = Callable[[onnx.GraphProto], None]
 
 class OnnxRunner(StateFeedingRunner):
     def __init__(
-        self, path: Path, hub: Hub, probes: Sequence[Probe], worker: Worker, *, optimize: bool, is_cut: bool = False
+        self,
+        path: Path,
+        hub: Hub,
+        probes: Sequence[Probe],
+        worker: Worker,
+        *,
+        optimize: bool,
+        is_source: bool = False,
+        is_cut: bool = False,
     ) -> None:
         self.runtime = versioned("onnxruntime", "onnxruntime")
         self.inputs, self.outputs = hub.inputs, hub.outputs
@@ -56,7 +64,15 @@ class OnnxRunner(StateFeedingRunner):
             types = {probe.name: probe.dtype for probe in probes}
             self._edits.append(functools.partial(onnx_edits.match_signs, types=types))
 
-        graph = self._load().graph
+        self._opset: int | None = None  # to run the file at, in the place of its own
+        model = self._load()
+        graph = model.graph
+        if is_source and onnx_edits.opset_of(model) > hub.opset:
+            self._opset = hub.opset
+            self.caveat = f"onnxruntime lacks the source's opset, so its operators ran as those of opset {hub.opset}"
+        shapes = {probe.name: probe.shape for probe in probes} | {port.name: port.shape for port in hub.outputs}
+        if is_source and onnx_edits.has_doubtful_sizes(graph, shapes):
+            self._edits.append(onnx_edits.forget_sizes)
         stored = {tensor.name for tensor in graph.initializer}
         self._input_names = [value.name for value in graph.input if value.name not in stored]
         self._state_names = [value.name for value in graph.input if value.name in stored] if hub.states else []
@@ -72,6 +88,8 @@ class OnnxRunner(StateFeedingRunner):
         model = onnx.load(self._path, "protobuf", load_external_data=False)
         for edit in (onnx_edits.sort_nodes, *self._edits):
             edit(model.graph)
+        if self._opset:
+            onnx_edits.set_opset(model, self._opset)
         return model
 
     @functools.cached_property
@@ -91,7 +109,7 @@ class OnnxRunner(StateFeedingRunner):
         """`edit` changes the part of the model that is about to run."""
         wanted = self.wanted(request)
         source: bytes | str = str(self._path)
-        if request.watch or request.pinned_names or edit or self._edits:
+        if request.watch or request.pinned_names or edit or self._edits or self._opset:
             source = self._part(wanted, [self._probes[name] for name in request.pinned_names], edit)
         feeds = [self._feed(sample, index, request) for index, sample in enumerate(samples)]
         job = source, str(self._path.parent), self._optimize, feeds, wanted, self._is_random
@@ -134,7 +152,9 @@ def for_hub(hub: Hub, worker: Worker) -> OnnxRunner:
 def for_source(file: ModelFile, hub: Hub, options: Options, worker: Worker) -> Runner:
     ports = (Port(mark.name, mark.dtype, mark.shape, mark.origin) for _, mark in marked_values(hub.graph))
     probes = [Probe(port, port.name, port.dtype, port.shape) for port in ports]
-    return OnnxRunner(file.path, hub, probes, worker, optimize=False, is_cut=options.outputs is not None)
+    return OnnxRunner(
+        file.path, hub, probes, worker, optimize=False, is_source=True, is_cut=options.outputs is not None
+    )
 
 
 def for_written(written: Written, hub: Hub, worker: Worker) -> Runner:

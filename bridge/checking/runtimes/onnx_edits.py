@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from bridge.checking.runtimes.pruning import Step, needed
-from bridge.hub.model import Probe
+from bridge.hub.model import Probe, Shape
 
 RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 # Where each has its weights, and their zero point.
@@ -15,6 +15,7 @@ INTEGER_PRODUCTS = {
     **dict.fromkeys(("ConvInteger", "MatMulInteger"), (1, 3)),
     **dict.fromkeys(("QGemm", "QLinearConv", "QLinearMatMul"), (3, 5)),
 }
+_STANDARD = "", "ai.onnx"
 _SHIFTS: dict[int, int] = {onnx.TensorProto.UINT8: 128, onnx.TensorProto.INT8: -128}  # to quantized values of this type
 
 
@@ -37,6 +38,39 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
         nodes = [graph.node[index] for index in graphlib.TopologicalSorter(earlier).static_order()]
         del graph.node[:]
         graph.node.extend(nodes)
+
+
+def has_doubtful_sizes(graph: onnx.GraphProto, shapes: Mapping[str, Shape]) -> bool:
+    """Whether it states sizes beyond the `shapes` that follow from its inputs.
+
+    A model that was made dynamic by renaming the sizes of its inputs still has the old ones inside.
+    """
+    return any(each.g.node for node in graph.node for each in node.attribute) or any(
+        stated.HasField("dim_value") and stated.dim_value != size
+        for value in (*graph.value_info, *graph.output)
+        for stated, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False)
+    )
+
+
+def forget_sizes(graph: onnx.GraphProto) -> None:
+    """onnxruntime shares memory between tensors by their stated shapes, and fails if those are wrong."""
+    inner = [each.g for node in all_nodes(graph.node) for each in node.attribute if each.HasField("g")]
+    for each in (graph, *inner):
+        for value in (*each.value_info, *each.output):
+            for size in value.type.tensor_type.shape.dim:
+                size.Clear()
+
+
+def set_opset(model: onnx.ModelProto, opset: int) -> None:
+    """For a model whose operators mean the same in that opset."""
+    for each in (*model.opset_import, *(each for function in model.functions for each in function.opset_import)):
+        if each.domain in _STANDARD:
+            each.version = min(each.version, opset)
+    model.ir_version = min(model.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)]))
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return max((each.version for each in model.opset_import if each.domain in _STANDARD), default=0)
 
 
 def end_at(graph: onnx.GraphProto, names: Sequence[str]) -> None:

@@ -4,6 +4,7 @@ import mmap
 
 from bridge.files import ModelFile
 from bridge.frontends.onnx import (  # noqa: F401 (each registers its operators)
+    attention,
     control,
     definitions,
     quantized,

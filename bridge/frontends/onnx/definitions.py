@@ -11,7 +11,7 @@ from bridge.frontends.onnx.lowering import OPERATORS, Held, Lowering
 from bridge.hub.values import shape_of
 
 
-@OPERATORS.register("Attention", "RotaryEmbedding", "Swish")
+@OPERATORS.register("RotaryEmbedding", "Swish")
 def _by_definition(b: Lowering, *operands: ir.Value | None, **attributes: Any) -> Sequence[Held]:
     if not b.context.inlines_newer:
         return b.copied(*operands, **attributes)
@@ -22,6 +22,7 @@ def _by_definition(b: Lowering, *operands: ir.Value | None, **attributes: Any) -
         for name, each in schema.attributes.items()
         if each.default_value.name
     }
+    b.context.inlined -= len(body.node)  # the limit is on what the file itself unfolds into
     return b.call(ir.serde.deserialize_function(body), operands, defaults | attributes)
 
 

@@ -13,8 +13,12 @@ from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.frontends.aliases import markable
 from bridge.frontends.onnx.evaluation import evaluate
 from bridge.frontends.onnx.operands import check_operands, check_results
+from bridge.frontends.onnx.opsets import is_redefined, newest_that_runs, require_older_form, too_new
 from bridge.frontends.onnx.reading import array_of, declared
 from bridge.frontends.onnx.rules import check_form
+from bridge.frontends.onnx.sizes import sharpened
+from bridge.frontends.onnx.unfolding import allowance_of
+from bridge.frontends.partial import followed, is_partial
 from bridge.frontends.signatures import check_attributes, first_misfit
 from bridge.hub.attributes import plain_attributes
 from bridge.hub.builder import Builder, Operand, as_values, new_graph
@@ -31,11 +35,10 @@ from bridge.hub.values import (
     mark_of,
     origin_of,
     producer,
-    retype,
     set_mark,
     shape_of,
 )
-from bridge.limits import MAX_INLINED, MAX_NESTING, check_size
+from bridge.limits import MAX_NESTING, check_size
 
 # Only for operators that need more than a copy. The name of one outside the standard starts with its domain.
 OPERATORS = Registry("{kind} is no standard operator; export the model without it")
@@ -63,6 +66,10 @@ class Context:
     inlined: int = 0  # nodes of functions, branches and loop bodies, each time that they are lowered
     unknown: dict[ir.Value, ir.Node] = field(default_factory=dict)  # results of refused nodes, of no known shape
 
+    def __post_init__(self) -> None:
+        self.opset = newest_that_runs(self.opset)
+        self.allowance = allowance_of(self.model)
+
 
 class Lowering(Builder):
     """A builder for one scope, which knows the hub's value for each of the source's."""
@@ -86,8 +93,8 @@ class Lowering(Builder):
         self.values.update({old: new for old, new in zip(body.inputs, arguments, strict=False) if new is not None})
         if self.is_inner:
             self.context.inlined += len(body)
-            if self.context.inlined > MAX_INLINED:
-                raise UnsupportedError(f"its functions and loops unfold into more than {MAX_INLINED:,} nodes")
+            if self.context.inlined > self.context.allowance.nodes:
+                raise UnsupportedError(self.context.allowance.refusal)
         prefix = f"{self.origin.name}/" if self.is_inner else ""
         for node in body:
             name = node.name or next((value.name for value in node.outputs if value.name), "")
@@ -126,7 +133,8 @@ class Lowering(Builder):
             return self.call(function, operands, attributes)
         if node.domain in ("", "ai.onnx"):
             check_form(node, operands, attributes, self.version)
-            results = self._standard(node.op_type, operands, attributes)
+            is_newer = is_redefined(node.op_type, self.version, self.context.opset)
+            results = (self._as_before if is_newer else self._standard)(node.op_type, operands, attributes)
         else:
             kind = f"{node.domain}.{node.op_type}"
             if kind in OPERATORS:
@@ -135,6 +143,14 @@ class Lowering(Builder):
         if any(map(_is_read, node.outputs[len(results) :])):
             raise UnsupportedError("its further results are for training; export the model for inference")
         return results
+
+    def _as_before(self, kind: str, operands: list[Held | None], attributes: dict[str, Any]) -> Sequence[Held]:
+        """An operator of a later opset than the hub's, if the hub's takes the same operands and means the same."""
+        require_older_form(kind, attributes, self.version, self.context.opset)
+        try:
+            return self._standard(kind, operands, attributes)
+        except InvalidModelError as error:
+            raise too_new(kind, self.version, self.context.opset) from error
 
     def _standard(self, kind: str, operands: list[Held | None], attributes: dict[str, Any]) -> Sequence[Held]:
         if kind in OPERATORS:
@@ -171,7 +187,7 @@ class Lowering(Builder):
         return results
 
     def _described(self, old: ir.Value, new: ir.Value) -> ir.Value:
-        """Gives a result its name, its mark, and the sizes that only the file knows."""
+        """Gives a result its name and its mark. The sizes that the file states for it may be those of another input."""
         scale = quantization_of(producer(new, "QuantizeLinear"))
         if not self.is_inner and old.name in self.context.wanted and not old.is_graph_output():
             scale = mark.quantization if (mark := mark_of(new)) else scale
@@ -179,9 +195,6 @@ class Lowering(Builder):
         if new.producer() is None:
             new.name = new.name or old.name
             return new
-        stated, shape = declared(old), shape_of(new)
-        if None in shape and stated is not None and len(stated[1]) == len(shape) and not old.is_graph_output():
-            retype(new, dtype_of(new), tuple(a if a is not None else b for a, b in zip(shape, stated[1], strict=True)))
         check_size(old.name or "", shape_of(new))
         if not self.is_inner and old.name and mark_of(new) is None:
             steps = self.origin.extras.get("steps", 0)
@@ -217,7 +230,8 @@ class Lowering(Builder):
             stated = [declared(value) for value in self.source.outputs[:count]]
             if kind != self.source.op_type or None in stated:
                 raise
-            results = [each for each in stated if each is not None]
+            results = [(dtype, (None,) * len(shape)) for dtype, shape in filter(None, stated)]
+        results[0] = results[0][0], sharpened(kind, inputs, attributes, results[0][1])
         check_results(kind, inputs, attributes, results)
         if all(0 in shape and None not in shape for _, shape in results):
             return [constant(np.zeros([size or 0 for size in shape], dtype)) for dtype, shape in results]
@@ -225,7 +239,9 @@ class Lowering(Builder):
         is_constant = inputs and all(x is None or data is not None for x, data in zip(inputs, arrays, strict=True))
         if is_constant and (computed := evaluate(schema, arrays, attributes, results)) is not None:
             return [constant(data, name=inputs[0].name if inputs[0] else None) for data in computed]
-        return self.node(kind, inputs, results, attributes)
+        outputs = self.node(kind, inputs, results, attributes)
+        is_of_sizes = any(x is not None and is_partial(x) for x in inputs)
+        return [followed(outputs[0])] if is_of_sizes and count == 1 else outputs
 
 
 def _is_read(value: ir.Value) -> bool:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.frontends.onnx.lowering import OPERATORS, Lowering
 from bridge.hub import kinds
+from bridge.hub.builder import END
 from bridge.hub.model import compatible, show
 from bridge.hub.values import (
     constant,
@@ -28,10 +29,9 @@ Results = list[ir.Value] | ir.Value
 
 # Attributes that became inputs, in the order of those.
 _MOVED = {
-    **dict.fromkeys((*kinds.REDUCTIONS, "Squeeze", "Unsqueeze"), ("axes",)),
+    **dict.fromkeys((*kinds.REDUCTIONS, "Unsqueeze"), ("axes",)),
     "Clip": ("min", "max"),
     "Pad": ("pads", "value"),
-    "Slice": ("starts", "ends", "axes"),
 }
 
 
@@ -41,6 +41,29 @@ def _with_inputs(names: Sequence[str], b: Lowering, *operands: ir.Value | None, 
 
 
 OPERATORS.update({kind: functools.partial(_with_inputs, names) for kind, names in _MOVED.items()})
+
+
+@OPERATORS.register("Squeeze")
+def _squeeze(b: Lowering, x: ir.Value, listed: ir.Value | None = None, *, axes: Sequence[int] = ()) -> Results:
+    """Runtimes take an empty list of axes for none at all, and drop every axis of size 1."""
+    if axes or (listed is not None and 0 not in shape_of(listed)):
+        return b.copied(x, axes or listed)
+    (y,) = b.copied(x)
+    if rank_of(y) != rank_of(x) - shape_of(x).count(1):  # the file states the rank that one size gives
+        raise UnsupportedError("the rank of its result depends on a dynamic size; fix the inputs with --input-shape")
+    return y
+
+
+@OPERATORS.register("Slice")
+def _slice(b: Lowering, *operands: ir.Value | None, **attributes: Any) -> Results:
+    _, _, ends, _, steps = (*map(data_of, operands), None, None, None, None)[:5]
+    is_known = ends is not None and steps is not None and ends.shape == steps.shape
+    if is_known and (np.isin(np.asarray(ends), (2**31 - 1, END)) & (np.asarray(steps) < 0)).any():
+        raise UnsupportedError(
+            "ONNX and onnxruntime disagree on a backward slice that ends at the largest integer; "
+            "export the model with a negative end"
+        )
+    return _with_inputs(("starts", "ends", "axes"), b, *operands, **attributes)
 
 
 @OPERATORS.register("TopK")

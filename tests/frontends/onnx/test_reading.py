@@ -1,5 +1,7 @@
 """ONNX files as exporters write them: old opsets, functions, control flow, quantized forms, and damage."""
 
+import time
+
 import numpy as np
 import onnx
 import pytest
@@ -194,17 +196,26 @@ def test_groups_that_do_not_fit(tmp_path, opset, groups):
         bridge.to_onnx(n.save(tmp_path), verify=False)
 
 
-def test_nested_loops_cannot_take_without_end(tmp_path, monkeypatch):
+def test_nested_loops_cannot_take_without_end(tmp_path):
     """Each loop grows what it carries, so each level doubles how often the innermost is lowered."""
-    monkeypatch.setattr("bridge.frontends.onnx.lowering.MAX_INLINED", 500)
     text = "w0 = Neg(x)"
     for d in range(1, 31):
         text = f"""w{d} = Loop(n, yes, x)
             <body = b (int64 i{d}, bool go{d}, float[?] v{d}) => (bool on{d}, float[?] o{d}) {{
             on{d} = Identity(go{d})  {text}  o{d} = Concat <axis = 0> (v{d}, w{d - 1}) }}>"""
     source = from_text(tmp_path, f"g (float[2] x) => (float[?] w30) <int64 n = {{1}}, bool yes = {{1}}> {{ {text} }}")
-    with pytest.raises(bridge.UnsupportedError, match="unfold into more than 500 nodes"):
+    with pytest.raises(bridge.UnsupportedError, match=r"unfold into more than \d,\d+ nodes"):
         check(source, "onnx")
+
+
+def test_functions_that_multiply_are_refused_before_they_unfold(tmp_path):
+    head = '<domain: "local", opset_import: ["": 21, "local": 1]>'
+    text = f"g (float[9] x) => (float[9] y) {{ y = local.f25(x) }} {head} f0 (a) => (b) {{ b = Sin(a) }}"
+    text += "".join(f"{head} f{d + 1} (a) => (b) {{ c = local.f{d}(a)  b = local.f{d}(c) }}" for d in range(25))
+    start = time.process_time()
+    with pytest.raises(bridge.UnsupportedError, match="unfold into more than 1,000,000 nodes"):
+        check(from_text(tmp_path, text), "onnx")
+    assert time.process_time() - start < 5
 
 
 @pytest.mark.parametrize("to", ["onnx", "ncnn"])
