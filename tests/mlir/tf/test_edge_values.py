@@ -118,6 +118,18 @@ def test_all_and_any_of_nothing(tmp_path, name, wanted):
     assert [run(np.array(x, bool))[0].item() for x in ([], [0, 1], [1], [0])] == [wanted, not wanted, True, False]
 
 
+def test_the_mean_of_an_empty_selection_is_nan(tmp_path):
+    text = function(
+        "3xi1",
+        tf_const("a", [0, 1], "2xi32"),
+        '%w = "tf.Where"(%x) : (<3xi1>) -> <?x1xi64>',
+        '%f = "tf.Cast"(%w) : (<?x1xi64>) -> <?x1xf32>',
+        '%r = "tf.Mean"(%f, %a) : (<?x1xf32>, <2xi32>) -> <f32>',
+    )
+    run = converted(saved(text, tmp_path))
+    np.testing.assert_array_equal([run(np.array(x, bool))[0] for x in ([0, 0, 0], [0, 1, 1])], [np.nan, 1.5])
+
+
 @pytest.mark.parametrize("start", [-1, 3, -9])
 def test_a_backward_slice_to_the_largest_integer_is_empty(tmp_path, start):
     call = '%r = "tf.StridedSlice"(%x, %a, %y, %s) : (<?xf32>, <1xi32>, <1xi32>, <1xi32>) -> <?xf32>'

@@ -11,7 +11,13 @@ from bridge.hub.values import dtype_of, rank_of, shape_of
 
 _REDUCTIONS = {"Add": "add", "Max": "max", "Min": "min", "Update": None}
 
-OPERATORS.update({"tf.Where": indexing.where, "tf.XlaDynamicUpdateSlice": indexing.update_slice})
+OPERATORS["tf.XlaDynamicUpdateSlice"] = indexing.update_slice
+
+
+@OPERATORS.register("tf.Where")
+def _where(b: Lowering, condition: ir.Value) -> ir.Value:
+    b.context.has_selected = True
+    return indexing.where(b, condition)
 
 
 def _require_valid_indices(bad_indices_policy: str) -> None:

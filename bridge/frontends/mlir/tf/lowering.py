@@ -55,6 +55,7 @@ class Context:
     given: dict[Operation, ir.Value] = field(default_factory=dict)  # placeholders, and constants once they are read
     blockers: list[Blocker] = field(default_factory=list)
     lost_track: bool = False  # of a refused operator, which only other refused ones read
+    has_selected: bool = False  # a tf.Where was lowered, so a dynamic size may well be 0
     lowered: int = 0  # operators so far, each round of an unrolled loop counted
     _needed: dict[Region, tuple[list[Operation], set[Value]]] = field(default_factory=dict)
 

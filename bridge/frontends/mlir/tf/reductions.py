@@ -29,9 +29,18 @@ def _reduce(kind: str, b: Lowering, x: ir.Value, indices: ir.Value, *, keep_dims
     require((dtype_of(x) == np.bool_) == (b.operation.name in ("tf.All", "tf.Any")), f"it takes no {dtype_of(x)}")
     if not axes:
         return x
+    sizes = [shape_of(x)[axis] for axis in axes]
+    if kind == "ReduceMean" and is_float(dtype_of(x)) and (0 in sizes or (None in sizes and b.context.has_selected)):
+        return _mean_of_maybe_none(b, x, axes, keep_dims)
     if kind != "ReduceMean" or is_float(dtype_of(x)):
         return b.op(kind, x, axes, keepdims=keep_dims)
     return reductions.integer_mean(b, x, axes, keep_dims)
+
+
+def _mean_of_maybe_none(b: Lowering, x: ir.Value, axes: list[int], keep_dims: bool) -> ir.Value:
+    """TensorFlow's is NaN, and onnxruntime's 0."""
+    count = b.op("ReduceProd", b.op("Gather", b.shape(x), axes), keepdims=0)
+    return b.op("Where", b.op("Equal", count, 0), np.nan, b.op("ReduceMean", x, axes, keepdims=keep_dims))
 
 
 OPERATORS.update({name: functools.partial(_reduce, kind) for name, kind in _REDUCTIONS.items()})
