@@ -10,6 +10,7 @@ from bridge.checking.differences import Comparer, Measured
 from bridge.checking.lineage import Jump
 from bridge.checking.report import Comparison, Difference
 from bridge.checking.runtimes.base import Run
+from bridge.checking.runtimes.worker import RunFailure
 from bridge.checking.verdict import Evidence, Verdict, decide
 from bridge.progress import announce
 
@@ -40,7 +41,6 @@ def compare(
 ) -> None:
     """Fills in `comparison`. `actual` are the candidate's plain runs; `align` finds the layers that both have."""
     outputs = _with_swaps(comparer.end_to_end(actual), actual, comparer.expected)
-    unstable = _unstable(outputs, comparer)
     evidence = Evidence(
         has_gap=not _all_pass(outputs),
         has_users_limit=comparer.tolerance.is_given,
@@ -49,22 +49,14 @@ def compare(
     layers: list[Difference] = []
     explanation = _Explanation()
     if evidence.has_gap or detailed or (evidence.needs_layers and not evidence.has_users_limit):
-        comparer = align(comparer) if align else comparer
-        announce("comparing layer by layer")
-        layers = comparer.isolated
-        if evidence.has_gap and _all_pass(layers) and not evidence.has_users_limit:
-            explanation = _explain(comparer)
-            flipped = {fault.name: fault for fault in explanation.faults}
-            layers, unstable = [flipped.get(layer.name, layer) for layer in layers], [*unstable, *explanation.unstable]
-    evidence = replace(
-        evidence,
-        has_wrong_layer=not _all_pass(layers),
-        is_explained=bool(explanation.cause),
-        is_unstable=bool(unstable),
-    )
-    comparison.verdict = decide(evidence)
-    if layers and (detailed or not comparison.passed):
-        layers = _with_accumulated_errors(layers, outputs, comparer)
+        try:
+            comparer = align(comparer) if align else comparer
+            layers, explanation = _look_inside(comparer, outputs, evidence, detailed=detailed)
+        except RunFailure as error:  # both ran whole, so this is no sign of a difference; nor can it excuse one
+            comparison.remark = f"the layers could not be compared: {error}"
+    unstable = [*_unstable(outputs, comparer), *explanation.unstable]
+    evidence = replace(evidence, has_wrong_layer=not _all_pass(layers), is_explained=bool(explanation.cause))
+    comparison.verdict = decide(replace(evidence, is_unstable=bool(unstable)))
     if comparison.verdict is Verdict.UNCHECKED:
         comparison.reason = _UNSTABLE.format(unstable[0])
     elif comparison.passed:
@@ -72,6 +64,20 @@ def compare(
     else:
         comparison.first_fault = _culprit(layers, outputs, comparer)
     comparison.outputs, comparison.layers = outputs, layers
+
+
+def _look_inside(
+    comparer: Comparer, outputs: Sequence[Difference], evidence: Evidence, *, detailed: bool
+) -> tuple[list[Difference], _Explanation]:
+    announce("comparing layer by layer")
+    layers, explanation = comparer.isolated, _Explanation()
+    if evidence.has_gap and _all_pass(layers) and not evidence.has_users_limit:
+        explanation = _explain(comparer)
+        flipped = {fault.name: fault for fault in explanation.faults}
+        layers = [flipped.get(layer.name, layer) for layer in layers]
+    if detailed or not _all_pass(layers) or (evidence.has_gap and not explanation.cause):
+        layers = _with_accumulated_errors(layers, outputs, comparer)
+    return layers, explanation
 
 
 def _explain(comparer: Comparer) -> _Explanation:

@@ -82,6 +82,7 @@ class Comparison:
     verdict: Verdict | None = None  # None if it has no runtime here
     reason: str = ""  # why it was not run, could not be checked, or failed without a figure
     first_fault: Difference | None = None  # the layer that explains the gap
+    remark: str = ""  # why there are no layers, where they were wanted
 
     @property
     def passed(self) -> bool | None:
@@ -103,6 +104,8 @@ class Comparison:
             return "no outputs to compare"
         worst = max(self.outputs, key=lambda output: output.severity)
         overall = f"output {worst.name!r} {worst}" if worst.worst or worst.problem else "equal"
+        if self.remark:
+            return f"{overall}; {self.remark}"
         if self.first_fault is not None:
             return f"{overall}; {_location(self.first_fault)}"
         if worst.excuse:

@@ -1,12 +1,14 @@
 """Chooses inputs that prove something: the model takes them, and its outputs are finite and move."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import onnx_ir as ir
 
-from bridge.checking.inputs.generate import SPARE_STYLES, STYLES, TAME_STYLES, Generator
+from bridge.checking.inputs.generate import SPARE_STYLES, STYLES, TAME_STYLES, Generator, Style
 from bridge.checking.inputs.load import load_samples
 from bridge.checking.inputs.sizes import Shapes, Sizes
 from bridge.checking.lineage import moved_by_inputs
@@ -14,7 +16,7 @@ from bridge.checking.runtimes.base import Request, Run, Runner, Sample
 from bridge.checking.runtimes.worker import RunFailure, Uncheckable
 from bridge.hub import kinds
 from bridge.hub.model import Hub, Port, show
-from bridge.hub.values import inputs_of, is_float, mark_of, origin_of
+from bridge.hub.values import inputs_of, is_float, mark_of, origin_of, producer
 from bridge.options import CheckOptions
 from bridge.text import counted
 
@@ -144,16 +146,15 @@ class _Chooser:
         if not sizes.are_open:
             return sizes.find(lambda shapes: True, 1)
         for style in (STYLES[0], TAME_STYLES[1], TAME_STYLES[2]):  # it may have rejected the values, not the sizes
-
-            def accepts(shapes: Shapes, style=style) -> bool:  # type: ignore[no-untyped-def]
-                return all(self._attempt([self._generator.sample(style, shapes)]))
-
-            if found := sizes.find(accepts, count):
+            if found := sizes.find(functools.partial(self._accepts, style), count):
                 if len(found) < count:
                     shown = ", ".join(map(show, found[0]))
                     notes.append(f"the model took only one of the sizes that were tried: {shown}")
                 return found
         raise self._no_inputs()
+
+    def _accepts(self, style: Style, shapes: Shapes) -> bool:
+        return all(self._attempt([self._generator.sample(style, shapes)]))
 
     def add_spares(self, found: InputSet, still: list[str]) -> list[str]:
         """Adds the samples that move something more, and returns what is still left."""
@@ -175,22 +176,23 @@ class _Chooser:
         places = [index for index in range(len(ports)) if hub is None or hub.graph.outputs[index] in moved]
         still = [f"output {ports[i].name!r}" for i in places if _is_constant([run.outputs[i] for run in runs])]
         for node in hub.graph if hub else ():
-            if node.op_type != "If" or (condition := inputs_of(node)[0]) not in moved:
-                continue
-            while (source := condition.producer()) and source.op_type in kinds.RESHAPES | {"Identity"}:
-                condition = inputs_of(source)[0]
-            arguments = list(hub.graph.inputs)[: len(self._ports)] if hub else []
-            if (mark := mark_of(condition)) and mark.name in self._runner.layers:
-                values = [run.tensors[mark.name] for run in self._runner.run(samples, Request([mark.name]))]
-            else:
-                values = [sample[arguments.index(condition)] for sample in samples] if condition in arguments else []
-            if values and _is_constant(values):
+            if node.op_type == "If" and inputs_of(node)[0] in moved and _is_constant(self._conditions(node, samples)):
                 still.append(f"the branch of {origin_of(node).kind} {origin_of(node).name!r}")
         return still
 
+    def _conditions(self, branching: ir.Node, samples: Sequence[Sample]) -> list[np.ndarray]:
+        """For each sample; none if the runtime cannot show it."""
+        condition = inputs_of(branching)[0]
+        while node := producer(condition, "Identity", *kinds.RESHAPES):
+            condition = inputs_of(node)[0]
+        if (mark := mark_of(condition)) and mark.name in self._runner.layers:
+            return [run.tensors[mark.name] for run in self._runner.run(samples, Request([mark.name]))]
+        arguments = list(self._hub.graph.inputs)[: len(self._ports)] if self._hub else []
+        return [sample[arguments.index(condition)] for sample in samples] if condition in arguments else []
+
 
 def _is_constant(arrays: Sequence[np.ndarray]) -> bool:
-    """Among those of one shape. If no two have the same, their shape has moved."""
+    """Among those of one shape. More shapes than the two sizes of the inputs give are movement too."""
     first: dict[tuple[int, ...], np.ndarray] = {}
     is_repeated = all(np.array_equal(first.setdefault(x.shape, x), x, equal_nan=x.dtype.kind == "f") for x in arrays)
     return is_repeated and len(first) < len(arrays) and len(first) <= 2

@@ -72,7 +72,9 @@ class Sizes:
             is_signal = any(is_float(x.port.dtype) and set(x.port.shape[1:-1]) <= {1} for x in self._free.values())
             for start in sorted(starts, key=lambda each: is_signal and each[0] < _LONG):
                 for shapes in self._proposals(*start, batch):
-                    if shapes not in tried and (tried.add(shapes) or accepts(shapes)):  # type: ignore[func-returns-value]
+                    is_new = shapes not in tried
+                    tried.add(shapes)
+                    if is_new and accepts(shapes):
                         return [shapes]
             return []
 
