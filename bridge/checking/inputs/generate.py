@@ -86,6 +86,8 @@ class Generator:
         if keeps_domain and role.is_radicand:
             least = (_LEAST_DIVISOR if is_float(port.dtype) else 1) if style.is_careful else 0
             low, high = max(low, least), max(high, least + 1)
+        if keeps_domain and style.is_careful and role.domain and not role.domain[0] <= low <= high <= role.domain[1]:
+            low, high = role.domain
         values = _values(rng, shape, style, (low, high), port)
         if role.landmarks and not (style.is_plain or self._options.input_range):
             is_landmark = rng.random(shape) < 0.125 if values.size > 1 else style.is_picture

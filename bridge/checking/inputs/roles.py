@@ -27,6 +27,7 @@ class Role:
     may_be_mask: bool = False  # it is read as one, but may hold other numbers
     is_divisor: bool = False
     is_radicand: bool = False  # a root, a logarithm or a fractional power is taken of it
+    domain: tuple[int, int] | None = None  # where a Rescale of it is defined
     landmarks: tuple[float, ...] = ()  # the constants that it is compared with
 
 
@@ -80,6 +81,9 @@ def _with_reader(role: Role, node: ir.Node, index: int, offset: int) -> Role:
             return replace(
                 role, is_radicand=role.is_radicand or not is_whole, is_divisor=role.is_divisor or is_negative
             )
+        case "Rescale", 0 if (shifts := data_of(node.inputs[2])) is not None:
+            centre, reach = node.attributes.get_int("input_zp", 0), 2 ** max(int(shifts.min()) - 1, 0)
+            return replace(role, domain=(centre - reach, centre + reach - 1))
         case "Sub", 1 if other == 1:
             return replace(role, may_be_mask=True)
         case "Cast", 0 if dtype_of(node.outputs[0]) == np.bool_:

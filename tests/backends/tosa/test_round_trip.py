@@ -85,11 +85,12 @@ def test_custom_is_kept_with_a_note(tmp_path):
 def test_inputs_that_the_source_leaves_undefined_are_no_check(tmp_path):
     s = Sketch()  # RESCALE with a shift of 2 is defined only within 2 of the zero point
     scale, zeros = (const([2**30], "int32"), const([2], "int8")), (const([100], "int8"), const([0], "int32"))
-    s.op("RESCALE", s.input("int8", 20), *scale, *zeros, to="int32", **graphs.RESCALING)
-    source = saved(s.graph(), tmp_path)
+    x = s.input("int8", 20)
+    s.op("RESCALE", x, *scale, *zeros, to="int32", **graphs.RESCALING)
+    check(saved(s.graph(), tmp_path), "tosa", exact=True)
+    s.op("RESCALE", s.op("BITWISE_NOT", x), *scale, *zeros, to="int32", **graphs.RESCALING)
     with pytest.raises(bridge.UncheckedError, match=r"undefined for these inputs.*--input-range"):
-        bridge.convert(source, tmp_path / "out.tosa")
-    check(source, "tosa", exact=True, input_range=(99, 101))
+        bridge.convert(saved(s.graph(), tmp_path), tmp_path / "out.tosa")
 
 
 def delay_line():
