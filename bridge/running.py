@@ -96,7 +96,7 @@ def run(
         spare([file], [output], inputs)
         announce(f"running {loaded.title}")
         try:
-            chosen = inputs_to_run(loaded.inputs, loaded.hub, checks, loaded.runner)
+            chosen = inputs_to_run(loaded.inputs, loaded.hub, checks, worker, loaded.runner)
         except (NoInputs, RunFailure) as error:
             raise InvalidModelError(f"{loaded.title} does not run: {error}") from error
         except Uncheckable as error:

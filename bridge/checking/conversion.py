@@ -12,7 +12,7 @@ from bridge.checking.inputs.choose import InputSet, NoInputs, inputs_to_compare
 from bridge.checking.lineage import state_name
 from bridge.checking.noise import NoiseModel
 from bridge.checking.report import Comparison, Report
-from bridge.checking.runtimes.base import NotRunnable, Runner, UndefinedResult
+from bridge.checking.runtimes.base import NotRunnable, Run, Runner, UndefinedResult
 from bridge.checking.runtimes.ncnn import NcnnRunner
 from bridge.checking.runtimes.onnx import for_hub
 from bridge.checking.runtimes.open import runtime_of
@@ -87,14 +87,14 @@ class _Check:
         job, report = self._job, self._report
         announce("running the source and the hub")
         source, inputs = self._choose_inputs()
-        report.samples, report.tried = len(inputs.samples), (job.reference.inputs, inputs.samples)
-        report.notes += inputs.notes
+        self._record(inputs)
         if source is not None:
-            runs = self._hub.run(inputs.samples)
+            inputs, runs = self._run_hub(source, inputs)
             comparer = self._comparer(source, self._hub, inputs)
             compare(self._first, comparer, runs, is_informative=inputs.is_informative, detailed=self._options.layers)
             inputs.runs = runs
             del comparer  # with the source's outputs
+        report.notes += inputs.notes
         with _ending(self._second):
             announce(f"running the result in {job.target.title}")
             target = runtime_of(job.target.name).for_written(job.written, job.prepared, self._worker)
@@ -108,6 +108,24 @@ class _Check:
             runs = target.run(inputs.samples)
             compare(self._second, comparer, runs, is_informative=inputs.is_informative, detailed=self._options.layers)
 
+    def _record(self, inputs: InputSet) -> None:
+        self._report.samples, self._report.tried = len(inputs.samples), (self._job.reference.inputs, inputs.samples)
+
+    def _run_hub(self, source: Runner, inputs: InputSet) -> tuple[InputSet, list[Run]]:
+        """LiteRT takes some lengths and indices unchecked that are invalid, and that onnxruntime rejects."""
+        hub, options = self._job.reference, self._options
+        try:
+            return inputs, self._hub.run(inputs.samples)
+        except RunFailure as error:
+            has_integers = any(port.dtype.kind == "i" and port.dtype.itemsize >= 4 for port in hub.inputs)
+            is_generated = options.inputs is None and options.input_range is None
+            if not (has_integers and is_generated) or source.runtime == self._hub.runtime:
+                raise
+            small = inputs_to_compare(hub.inputs, hub, replace(options, input_range=(1, 2)), self._worker, source)
+            small.notes.append(f"the inputs ran from 1 to 2 only, since the hub rejects other integers: {error}")
+            self._record(small)
+            return small, self._hub.run(small.samples)
+
     def _comparer(self, reference: Runner, candidate: Runner, inputs: InputSet) -> Comparer:
         hub = self._job.reference
         return Comparer(reference, candidate, inputs.samples, inputs.runs, self._tolerance, hub, self._noise)
@@ -115,7 +133,7 @@ class _Check:
     def _choose_inputs(self) -> tuple[Runner | None, InputSet]:
         """For the source, so that a hub that rejects what the source takes is found out. Failing that, for the hub."""
         job, first = self._job, self._first
-        choice = job.reference.inputs, job.reference, self._options
+        choice = job.reference.inputs, job.reference, self._options, self._worker
         try:
             source = runtime_of(job.source.name).for_source(job.file, job.reference, job.options, self._worker)
             first.reference = f"{job.source.title} ({source.runtime})"

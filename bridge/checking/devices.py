@@ -17,7 +17,7 @@ from bridge.hub.values import is_float
 from bridge.progress import announce
 from bridge.text import counted
 
-_USELESS = 0.1  # of an output's largest value, in half of the samples
+_USELESS = 0.05  # the mean error, as a share of an output's largest value, in half of the samples
 
 
 def protect_from_half_precision(
@@ -44,7 +44,7 @@ def protect_from_half_precision(
         found = [gauge.measure(a.outputs[index], b.outputs[index]) for a, b in zip(rounded, exact, strict=True)]
         # After a pick, a flip next to a tie changes much and means little.
         is_smooth = is_float(port.dtype) and not jumps[port.name].jump
-        typical = statistics.median(each.worst / (each.scale or 1) for each in found)
+        typical = statistics.median(each.total / max(each.count, 1) / (each.scale or 1) for each in found)
         if any(each.problem for each in found) or (is_smooth and typical > _USELESS):
             writer.write(writer.half_layers)
             report.notes.append(f"all layers stay in fp32, since half precision ruins output {port.name!r}")

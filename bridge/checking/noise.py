@@ -30,6 +30,7 @@ _SUMS = (WEIGHTED | kinds.REDUCTIONS) - MOVES | frozenset(
     """AveragePool BatchNormalization CumSum DFT Einsum GlobalAveragePool GridSample GroupNormalization
     InstanceNormalization LRN LayerNormalization LpNormalization RMSNormalization Resize STFT""".split()  # noqa: SIM905
 )
+_LONG_SUMS = (kinds.REDUCTIONS - MOVES) | {"AveragePool", "GlobalAveragePool"}
 # Runtimes approximate these to a rounding of 1, however small the result.
 _APPROXIMATED = frozenset(
     """Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf GRU Gelu HardSigmoid HardSwish LSTM Log LogSoftmax Mish RNN
@@ -137,7 +138,15 @@ class _Writer:
         for name in () if is_exact else floats:
             amount = _OF_A_TERM if node.op_type in ("If", "Loop") else _OF_A_RESULT
             noisy = self._noisy(names[name], self.types[name], amount, is_absolute=node.op_type in _APPROXIMATED)
+            if node.op_type in _LONG_SUMS and self.types[name] == onnx.TensorProto.FLOAT:
+                noisy = self._drifted(noisy, node.input[0])
             self.nodes.append(onnx.helper.make_node("Identity", [noisy], [name]))
+
+    def _drifted(self, total: str, terms: str) -> str:
+        """The noise of a mean's terms cancels, but a running sum rounds at its own size, once for each term."""
+        sizes = (self._op("Cast", self._op("Size", x), to=onnx.TensorProto.FLOAT) for x in (terms, total))
+        drift = self._op("Mul", self._op("Sqrt", self._op("Div", *sizes)), self._random(total, _OF_A_RESULT))
+        return self._op("Add", total, self._op("Mul", total, drift))
 
     def _term(self, node: onnx.NodeProto, index: int, name: str) -> str:
         """An operand as a sum reads it."""

@@ -72,7 +72,7 @@ class _Check:
         ports = [dataclasses.replace(each.reference, shape=each.shape) for each in entries]
         announce(f"running {first.title}")
         try:
-            inputs = inputs_to_compare(ports, first.hub, self._options, first.runner)
+            inputs = inputs_to_compare(ports, first.hub, self._options, self._worker, first.runner)
         except RunFailure as error:
             raise InvalidModelError(f"{first.title} does not run: {error}") from error
         report.samples, report.tried = len(inputs.samples), (ports, inputs.samples)

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,8 +15,9 @@ from bridge.checking.inputs.load import load_samples
 from bridge.checking.inputs.sizes import Shapes, Sizes
 from bridge.checking.lineage import moved_by_inputs
 from bridge.checking.runtimes.base import Request, Run, Runner, Sample
-from bridge.checking.runtimes.worker import RunFailure, Uncheckable
+from bridge.checking.runtimes.worker import RunFailure, TimedOut, Uncheckable, Worker
 from bridge.hub import kinds
+from bridge.hub.editing import walk
 from bridge.hub.model import Hub, Port, show
 from bridge.hub.values import inputs_of, is_float, mark_of, origin_of, producer
 from bridge.options import CheckOptions
@@ -24,6 +27,7 @@ _FEWEST_STEPS = 3  # of a model with state
 _FEWEST_INTEGERS = 64  # fewer classes or flags may agree by chance
 _STRIDE = 32  # an image is cut to multiples of it, if the model does not take it as it is
 _NAMES_SHOWN = 4
+_LEAST_PATIENCE, _SLOWER = 3.0, 10  # seconds, and times the first run
 
 
 class NoInputs(Uncheckable):
@@ -44,18 +48,22 @@ class InputSet:
     is_informative: bool = True  # outputs that agree on them are good evidence
 
 
-def inputs_to_run(ports: Sequence[Port], hub: Hub | None, options: CheckOptions, runner: Runner) -> InputSet:
+def inputs_to_run(
+    ports: Sequence[Port], hub: Hub | None, options: CheckOptions, worker: Worker, runner: Runner
+) -> InputSet:
     """All of one size, and each from the initial state. Raises NoInputs, or RunFailure if the model does not load."""
-    chooser = _Chooser(ports, hub, options, runner)
+    chooser = _Chooser(ports, hub, options, worker, runner)
     found = chooser.given() if options.inputs is not None else chooser.generated(options.samples, sizes=1)
     if runner.has_state:
         found.runs = [run for sample in found.samples for run in runner.run([sample])]
     return found
 
 
-def inputs_to_compare(ports: Sequence[Port], hub: Hub | None, options: CheckOptions, runner: Runner) -> InputSet:
+def inputs_to_compare(
+    ports: Sequence[Port], hub: Hub | None, options: CheckOptions, worker: Worker, runner: Runner
+) -> InputSet:
     """For a model with state they are consecutive steps. It also raises Uncheckable if they could show nothing."""
-    chooser = _Chooser(ports, hub, options, runner)
+    chooser = _Chooser(ports, hub, options, worker, runner)
     count = max(options.samples, _FEWEST_STEPS if runner.has_state else 1)
     found = chooser.given() if options.inputs is not None else chooser.generated(count, sizes=min(count, 2))
     if runner.has_state:
@@ -87,20 +95,46 @@ def _require_numbers(found: InputSet) -> None:
 
 
 class _Chooser:
-    def __init__(self, ports: Sequence[Port], hub: Hub | None, options: CheckOptions, runner: Runner) -> None:
+    def __init__(
+        self, ports: Sequence[Port], hub: Hub | None, options: CheckOptions, worker: Worker, runner: Runner
+    ) -> None:
         self._ports, self._hub, self._options, self._runner = ports, hub, options, runner
         self._generator = Generator(ports, hub, options)
         self._failure: RunFailure | None = None  # the first
+        self._worker = worker
+        self._may_loop = (
+            options.inputs is None and hub is not None and any(x.op_type == "Loop" for x in walk(hub.graph))
+        )
+        self._first_time: float | None = None  # of a model with a loop: the seconds of the first run that ended
+        self._slow_samples = 0
 
     def _attempt(self, samples: Sequence[Sample]) -> list[Run | None]:
         """None for a sample that the model rejects."""
+        if self._may_loop and len(samples) > 1:
+            return [run for sample in samples for run in self._attempt([sample])]
         try:
-            return list(self._runner.run(samples))
+            return list(self._run_unless_endless(samples) if self._may_loop else self._runner.run(samples))
         except RunFailure as error:
             if self._failure is None:
                 self._runner.run([])  # raises if the inputs are not the cause
                 self._failure = error
         return [run for sample in samples for run in self._attempt([sample])] if len(samples) > 1 else [None]
+
+    def _run_unless_endless(self, samples: Sequence[Sample]) -> list[Run]:
+        """A loop may end only for some values, so a slow sample gives way, unless all kinds so far were slow."""
+        is_just_slow = self._first_time is None and self._slow_samples >= len(STYLES)
+        patience = math.inf if is_just_slow else _LEAST_PATIENCE + _SLOWER * (self._first_time or 0)
+        start, is_hurried = time.monotonic(), patience < self._worker.timeout
+        try:
+            with self._worker.hurried(patience):
+                runs = self._runner.run(samples)
+        except TimedOut as error:
+            if not is_hurried:
+                raise
+            self._slow_samples += 1
+            raise RunFailure("its loop does not end") from error
+        self._first_time = self._first_time or time.monotonic() - start
+        return runs
 
     def _no_inputs(self) -> NoInputs:
         return NoInputs(

@@ -106,6 +106,8 @@ def _valid_indices(node: ir.Node, index: int) -> int | None:
         case "GatherND" | "ScatterND":
             start, depth = node.attributes.get_int("batch_dims", 0), shape_of(inputs_of(node)[1])[-1] or 1
             return min(sizes[start : start + depth], default=1)
+        case "ReverseSequence":
+            return sizes[node.attributes.get_int("time_axis", 0)] + 1
         case "ScatterRows":
             return sizes[1]
         case "ShiftLeft" | "ShiftRight" | "BitShift":

@@ -25,7 +25,7 @@ from bridge.checking.runtimes.base import (
     versioned,
 )
 from bridge.checking.runtimes.pruning import Step, needed, pinned_operands
-from bridge.checking.runtimes.worker import RunFailure, Worker, failure, timed_out
+from bridge.checking.runtimes.worker import RunFailure, TimedOut, Worker, failure
 from bridge.errors import UsageError
 from bridge.files import ModelFile, open_model
 from bridge.hub.model import Hub, Port, Probe, Written
@@ -47,7 +47,7 @@ def call_tool(name: str, arguments: Sequence[object], folder: Path, timeout: flo
             [program, *map(str, arguments)], cwd=folder, env={"PATH": ""}, capture_output=True, timeout=timeout
         )
     except subprocess.TimeoutExpired as error:
-        raise timed_out(timeout) from error
+        raise TimedOut(timeout) from error
     if done.returncode:
         lines = (done.stderr + done.stdout).decode(errors="replace").strip().splitlines()
         cause = next((line for line in lines if "error" in line.lower() or "REQUIRE" in line), "".join(lines[-1:]))

@@ -1,5 +1,6 @@
 """A child process for native runtimes, which crash or hang on bad graphs."""
 
+import contextlib
 import importlib
 import os
 import pickle
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +28,9 @@ class Uncheckable(Exception):
     """The check cannot go on, and that says nothing about the models. The message has the way out."""
 
 
-def timed_out(seconds: float) -> Uncheckable:
-    return Uncheckable(f"a run did not finish within {seconds:g} s; --timeout allows more")
+class TimedOut(Uncheckable):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"a run did not finish within {seconds:g} s; --timeout allows more")
 
 
 def out_of_memory() -> Uncheckable:
@@ -56,6 +59,15 @@ class Worker:
         with uninterrupted(), self._scratch:
             self._stop()
 
+    @contextlib.contextmanager
+    def hurried(self, seconds: float) -> Iterator[None]:
+        """With a time limit of at most this."""
+        usual, self.timeout = self.timeout, min(seconds, self.timeout)
+        try:
+            yield
+        finally:
+            self.timeout = usual
+
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch.name))
 
@@ -77,7 +89,7 @@ class Worker:
             status = process.wait()
             self._stop()
             if alarm.finished.wait(0.05):
-                raise timed_out(self.timeout) from error
+                raise TimedOut(self.timeout) from error
             raise failure(f"it crashed ({status}){self._printed(logged)}", status) from error
         finally:
             alarm.cancel()

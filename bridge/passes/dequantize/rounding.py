@@ -100,6 +100,10 @@ def _before_rounding(
     b: Carrier, c: Carried, ratio: np.ndarray, extra_bits: np.ndarray, *, never_negative: bool
 ) -> tuple[ir.Value, str]:
     """The value to round, and the operator that does it."""
+    rounded = ratio.astype(np.float32)
+    if not (never_negative or extra_bits.any()) and ((ratio > rounded) & (np.frexp(rounded)[0] == 0.5)).all():
+        # Just above a power of two, by less than float32 holds: that takes negative ties downward.
+        return b.op("Mul", b.linear(c, rounded), _AWAY), "Round"
     if never_negative or not extra_bits.any():
         return b.linear(c, ratio, 0.5 + (extra_bits > 0) * 0.5 ** (extra_bits + 1)), "Floor"
     if extra_bits.min() > _FINEST_FIRST_ROUNDING:

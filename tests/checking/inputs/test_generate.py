@@ -112,3 +112,12 @@ def test_both_sides_of_a_branch_are_taken_or_that_is_said(tmp_path):
 
     assert model("c = Equal(rate, usual)") == ["output 'z' did not move with the inputs; give real ones with --inputs"]
     assert "the branch of If" in model("m = Mul(rate, rate)  c = Equal(m, usual)")[0]
+
+
+def test_a_sample_on_which_a_loop_never_ends_gives_way(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 21]> g (float[4] x) => (float[4] y) <bool yes = {1}, float n = {9}> {
+        y = Loop("", yes, x) <body = b (int64 i, bool go, float[4] v) => (bool on, float[4] w) {
+            w = Abs(v)  top = ReduceMax<keepdims = 0>(w)  on = Greater(top, n) }> }"""
+    onnx.save(onnx.parser.parse_model(text), source := tmp_path / "model.onnx")
+    report = bridge.verify(source, source)
+    assert report.verdict == "verified on 4 inputs" and np.abs(report.tried[1]).max() <= 9
