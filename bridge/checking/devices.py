@@ -3,14 +3,13 @@
 import statistics
 from collections.abc import Sequence
 
-from bridge.backends.ncnn import encoding
 from bridge.backends.ncnn.param_writer import ParamWriter
+from bridge.checking.differences import Measured
 from bridge.checking.lineage import lineages
 from bridge.checking.measurement import Gauge
 from bridge.checking.report import HalfPrecision, Report
 from bridge.checking.runtimes.base import Sample
-from bridge.checking.runtimes.ncnn import NcnnRunner
-from bridge.checking.runtimes.worker import Worker
+from bridge.checking.runtimes.ncnn import HAS_HALVES, NcnnRunner
 from bridge.checking.tolerance import Tolerance
 from bridge.hub.model import Hub
 from bridge.hub.values import is_float
@@ -20,34 +19,37 @@ from bridge.text import counted
 _USELESS = 0.05  # the mean error, as a share of an output's largest value, in half of the samples
 
 
-def protect_from_half_precision(
-    runner: NcnnRunner, writer: ParamWriter, hub: Hub, samples: Sequence[Sample], report: Report, worker: Worker
-) -> None:
-    """It may write the .param file again, so it comes before that is compared. `hub` is the reference."""
-    if not writer.half_layers:
-        return
-    announce("running the result in half precision")
-    if overflowing := writer.overflowing(runner.peaks(samples)):
-        writer.write(overflowing)
-        report.notes.append(
-            f"{counted(len(overflowing), 'layer')}, from {overflowing[0].name!r} on, would overflow in half precision "
-            "and stay in fp32; if real inputs are smaller than those tried, --inputs or --input-range saves that"
-        )
-    if not writer.half_layers:
-        return
-    encoding.write_param(writer.simulation(), simulation := worker.new_folder() / "half.param")
-    in_halves = runner.in_half_precision(simulation)
-    exact, rounded = runner.run(samples), in_halves.run(samples)
-    jumps, outputs = lineages(hub, ()), []
+def report_half_precision(runner: NcnnRunner, samples: Sequence[Sample], report: Report) -> list[Measured]:
+    """Returns each output against its fp32 values; none for a file that half precision does not apply to."""
+    if (in_halves := runner.in_half_precision()) is None:
+        return []
+    announce("running ncnn in half precision")
+    runs = list(zip(in_halves.run(samples), runner.run(samples), strict=True))
+    outputs = []
     for index, port in enumerate(runner.outputs):
         gauge = Gauge(port, Tolerance(compares_nan=False), is_output=True, bounded=False)
-        found = [gauge.measure(a.outputs[index], b.outputs[index]) for a, b in zip(rounded, exact, strict=True)]
+        outputs.append(Measured(gauge, [gauge.measure(a.outputs[index], b.outputs[index]) for a, b in runs]))
+    report.half_precision = HalfPrecision([each.difference for each in outputs], is_simulated=not HAS_HALVES)
+    return outputs
+
+
+def protect_from_half_precision(
+    runner: NcnnRunner, writer: ParamWriter, hub: Hub, samples: Sequence[Sample], report: Report
+) -> None:
+    """It may write the .param file again, so it comes before that is compared. `hub` is the reference."""
+    if writer.half_layers and (overflowing := writer.overflowing(runner.peaks(samples))):
+        writer.write(overflowing)
+        report.notes.append(
+            f"{counted(len(overflowing), 'more layer')}, from {overflowing[0].name!r} on, would overflow in half "
+            "precision and stay in fp32; if real inputs are smaller than those tried, give --inputs or --input-range"
+        )
+    origins = lineages(hub, ())
+    for output in report_half_precision(runner, samples, report):
         # After a pick, a flip next to a tie changes much and means little.
-        is_smooth = is_float(port.dtype) and not jumps[port.name].jump
-        typical = statistics.median(each.total / max(each.count, 1) / (each.scale or 1) for each in found)
-        if any(each.problem for each in found) or (is_smooth and typical > _USELESS):
+        is_smooth = is_float(output.gauge.port.dtype) and not origins[output.name].jump
+        typical = statistics.median(x.total / max(x.count, 1) / (x.scale or 1) for x in output.measurements)
+        if output.difference.problem or (is_smooth and typical > _USELESS):
             writer.write(writer.half_layers)
-            report.notes.append(f"all layers stay in fp32, since half precision ruins output {port.name!r}")
+            report.notes.append(f"all layers stay in fp32, since half precision ruins output {output.name!r}")
+            report.half_precision = None
             return
-        outputs.append(gauge.summarize(found))
-    report.half_precision = HalfPrecision(outputs, is_simulated=in_halves.is_simulated)

@@ -1,7 +1,7 @@
 """Runs a reference and a candidate side by side, with some of the candidate's layers pinned, and measures both."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -22,8 +22,14 @@ class Measured:
     """One tensor, over all samples."""
 
     gauge: Gauge
-    read: Callable[[Run], np.ndarray]
     measurements: list[Measurement] = field(default_factory=list)
+    place: int | None = None  # among the outputs and states; None for a layer
+    is_state: bool = False
+
+    def read(self, run: Run) -> np.ndarray:
+        """A state is only fed back, so its shape is the target's own business."""
+        tensor = run.tensors[self.name] if self.place is None else run.result(self.place)
+        return tensor.ravel() if self.is_state else tensor
 
     @property
     def name(self) -> str:
@@ -124,18 +130,14 @@ class Comparer:
         return [[state.initial for state in self.hub.states], *(run.states for run in self.expected[:-1])]
 
     def _layer(self, name: str, *, bounded: bool) -> Measured:
-        gauge = self._gauge(self.candidate.layers[name], is_output=False, bounded=bounded)
-        return Measured(gauge, lambda run: run.tensors[name])
+        return Measured(self._gauge(self.candidate.layers[name], is_output=False, bounded=bounded))
 
     def _results(self, *, bounded: bool) -> list[Measured]:
-        def read(run: Run, index: int) -> np.ndarray:
-            """A state is only fed back, so its shape is the target's own business."""
-            return run.result(index) if index < len(self.candidate.outputs) else run.result(index).ravel()
-
-        gauges = (
-            self._gauge(port, is_output=True, bounded=bounded) for port in (*self.candidate.outputs, *self.states)
-        )
-        return [Measured(gauge, functools.partial(read, index=index)) for index, gauge in enumerate(gauges)]
+        outputs = self.candidate.outputs
+        return [
+            Measured(self._gauge(port, is_output=True, bounded=bounded), place=place, is_state=place >= len(outputs))
+            for place, port in enumerate([*outputs, *self.states])
+        ]
 
     def _measure(
         self,

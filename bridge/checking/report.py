@@ -172,12 +172,15 @@ class HalfPrecision:
     is_simulated: bool  # every blob is rounded to a half; a device also rounds its weights and sums
 
     def __str__(self) -> str:
-        worst = max(self.outputs, key=lambda output: output.share)
+        worst = max(self.outputs, key=lambda output: (bool(output.problem), output.share))
         finding = f"output {worst.name!r} moves by up to {worst.amount(worst.size)}" if worst.worst else "equal"
+        finding = f"output {worst.name!r} {worst.problem}" if worst.problem else finding
         return f"in half precision, as on Arm and GPUs{' (simulated)' if self.is_simulated else ''}: {finding}"
 
     def to_dict(self) -> dict[str, Any]:
-        outputs = [{key: getattr(each, key) for key in ("name", "worst", "mean", "scale")} for each in self.outputs]
+        outputs = [
+            {key: getattr(each, key) for key in ("name", "worst", "mean", "scale", "problem")} for each in self.outputs
+        ]
         return {"simulated": self.is_simulated, "outputs": outputs}
 
 
@@ -189,7 +192,7 @@ class Report:
     samples: int
     notes: list[str] = field(default_factory=list)
     tried: tuple[Sequence[Port], Sequence[Sample]] | None = field(default=None, repr=False, compare=False)
-    half_precision: HalfPrecision | None = None  # of an ncnn file that bridge wrote, unless it is all in fp32
+    half_precision: HalfPrecision | None = None  # of an ncnn file, unless it is all in fp32
 
     @property
     def passed(self) -> bool:

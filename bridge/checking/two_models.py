@@ -8,11 +8,13 @@ from bridge.checking.alignment.adapter import Adapter, Selection, feed
 from bridge.checking.alignment.interface import LAYOUT_HINT, Pair, pair, partners
 from bridge.checking.alignment.layers import align_layers
 from bridge.checking.comparison import compare
+from bridge.checking.devices import report_half_precision
 from bridge.checking.differences import Comparer
 from bridge.checking.inputs.choose import inputs_to_compare
 from bridge.checking.noise import NoiseModel
 from bridge.checking.report import Comparison, Report
 from bridge.checking.runtimes.base import Run
+from bridge.checking.runtimes.ncnn import NcnnRunner
 from bridge.checking.runtimes.onnx import for_hub
 from bridge.checking.runtimes.open import LoadedModel, without_dynamic_batch
 from bridge.checking.runtimes.worker import RunFailure, Uncheckable, Worker, out_of_memory
@@ -92,6 +94,11 @@ class _Check:
         actual = candidate.adapt(inputs.samples, own)
         detailed = self._options.layers
         compare(comparison, comparer, actual, is_informative=inputs.is_informative, detailed=detailed, align=align)
+        if comparison.passed and isinstance(second.runner, NcnnRunner):
+            try:
+                report_half_precision(second.runner, candidate.own_samples(inputs.samples), report)
+            except RunFailure as error:  # another converter's layers may not take the casts of the simulation
+                report.notes.append(f"{second.file.path.name} could not be run in half precision: {error}")
 
     def _input_pairs(self) -> list[Pair]:
         pairs = []

@@ -37,31 +37,7 @@ class ParamWriter:
                 found.append(layer)
         return found
 
-    def simulation(self) -> list[encoding.Line]:
-        """The network with a Cast to half precision and back wherever a device would store a half."""
-        lines = []
-        for layer in self.net.layers:
-            is_half = layer not in self.fp32 and bool(layer.inputs)
-            inputs = [blob.name for blob in layer.inputs]
-            for index, blob in enumerate(layer.inputs if is_half else ()):
-                if blob.layer in self.fp32 or not blob.layer.inputs:
-                    inputs[index] = f"{blob.name}\x01read"
-                    lines += _through_a_half(blob.name, inputs[index])
-            outputs = [f"{blob.name}\x01computed" if is_half else blob.name for blob in layer.outputs]
-            lines.append(encoding.Line(layer.kind, layer.name, inputs, outputs, layer.params))
-            for computed, blob in zip(outputs if is_half else (), layer.outputs, strict=False):
-                lines += _through_a_half(computed, blob.name)
-        return lines
-
 
 @dataclass(frozen=True)
 class NcnnWritten(Written):
     param_writer: ParamWriter = field(kw_only=True)  # verification may find more layers that need fp32
-
-
-def _through_a_half(source: str, result: str) -> list[encoding.Line]:
-    half, float32, float16 = f"{source}\x01half", 1, 2
-    return [
-        encoding.Line("Cast", half, [source], [half], {0: float32, 1: float16}),
-        encoding.Line("Cast", f"{source}\x01back", [half], [result], {0: float16, 1: float32}),
-    ]

@@ -28,6 +28,8 @@ from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.files import open_model
 from bridge.hub.model import Hub, Probe, Written
 
+HAS_HALVES = platform.machine().lower() in ("aarch64", "arm64")
+
 
 class NcnnRunner(StateFeedingRunner):
     def __init__(self, param: Path, manifest: Manifest, probes: Sequence[Probe], worker: Worker) -> None:
@@ -38,13 +40,18 @@ class NcnnRunner(StateFeedingRunner):
         self._probes = first_probes(probes)
         self.layers = ports_of(self._probes)
         self._param, self._manifest, self._worker = param, manifest, worker
-        self._weights, self._mode, self.is_simulated = companions(param)[0], "strict", False
+        self._weights, self._mode = companions(param)[0], "strict"
 
-    def in_half_precision(self, simulation: Path) -> "NcnnRunner":
-        """With ncnn's default options where the CPU has halves; elsewhere the .param file `simulation` stands in."""
-        runner = copy.copy(self)
-        runner.is_simulated = platform.machine().lower() not in ("aarch64", "arm64")
-        runner._param, runner._mode = (simulation, "strict") if runner.is_simulated else (self._param, "default")
+    def in_half_precision(self) -> "NcnnRunner | None":
+        """With ncnn's default options if the CPU has halves, else simulated. None for a file in fp32 or with int8."""
+        file, runner = ParamFile(open_model(self._param)), copy.copy(self)
+        if not any(layer.stores_halves for layer in file.layers) or any(layer.has_integers for layer in file.layers):
+            return None
+        if HAS_HALVES:
+            runner._mode = "default"
+        else:
+            runner._param = self._worker.new_folder() / "half.param"
+            runner._param.write_text(file.with_halves(), "utf-8")
         return runner
 
     def peaks(self, samples: Sequence[Sample]) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from bridge.hub.model import Shape
 _MAGIC = b"7767517"
 _NUMBERED = re.compile("out[0-9]+")
 _FLOAT16_TAG = 0x01306B47
+_MASK_ID, _NO_FP16_STORAGE, _INT8_ID = "31", 2, "8"
 _SHAPE_IDS = "2", "11", "1", "0"  # channels, depth, height and width
 _KERNEL_IDS = {"1D": ("1",), "": ("1", "11"), "3D": ("1", "11", "21")}
 
@@ -24,6 +25,21 @@ class Line:
     inputs: list[str]
     outputs: list[str]
     params: dict[str, str]
+
+    def __str__(self) -> str:
+        """The layer is named after its first result."""
+        start = [self.kind, *self.outputs[:1], str(len(self.inputs)), str(len(self.outputs))]
+        return " ".join([*start, *self.inputs, *self.outputs, *(f"{key}={text}" for key, text in self.params.items())])
+
+    @property
+    def stores_halves(self) -> bool:
+        """On a device that has them. DeepCopy only widens those of another layer."""
+        return bool(self.inputs) and self.kind != "DeepCopy" and not self.number(_MASK_ID) & _NO_FP16_STORAGE
+
+    @property
+    def has_integers(self) -> bool:
+        is_int8 = self.kind.startswith(("Convolution", "InnerProduct")) and bool(self.number(_INT8_ID))
+        return is_int8 or self.kind in ("Cast", "Dequantize", "Embed", "Quantize", "Requantize")
 
     def number(self, key: str, default: int = 0) -> int:
         text = self.params.get(key, "")
@@ -64,6 +80,25 @@ class ParamFile:
         computing = (layer for layer in self.layers if layer.kind not in ("Input", "MemoryData", "Split"))
         return {blob: layer.kind for layer in computing for blob in layer.outputs}
 
+    def with_halves(self) -> str:
+        """The file, with a Cast to half precision and back wherever a device would store a half."""
+        lines: list[Line] = []
+        rounded: set[str] = set()
+        for layer in self.layers:
+            if not layer.stores_halves:
+                lines.append(layer)
+                continue
+            inputs = [blob if blob in rounded else f"{blob}\x01read{len(lines)}" for blob in layer.inputs]
+            outputs = [f"{blob}\x01computed" for blob in layer.outputs]
+            for old, new in dict(zip(layer.inputs, inputs, strict=True)).items():
+                lines += _through_a_half(old, new) if new != old else []
+            lines.append(replace(layer, inputs=inputs, outputs=outputs))
+            for old, new in zip(outputs, layer.outputs, strict=True):
+                lines += _through_a_half(old, new)
+            rounded.update(layer.outputs)
+        counts = f"{len(lines)} {sum(len(line.outputs) for line in lines)}"
+        return "\n".join([_MAGIC.decode(), counts, *map(str, lines), ""])
+
     def stated_shape(self, blob: str) -> Shape | None:
         """Of an input; failing that, what the first convolution expects of it."""
         if shape := tuple(size for key in _SHAPE_IDS if (size := self.inputs[blob].number(key))):
@@ -80,6 +115,14 @@ class ParamFile:
                 break
             blob = layer.outputs[0]
         return None
+
+
+def _through_a_half(source: str, result: str) -> list[Line]:
+    half, float32, float16 = f"{result}\x01half", "1", "2"
+    return [
+        Line("Cast", [source], [half], {"0": float32, "1": float16}),
+        Line("Cast", [half], [result], {"0": float16, "1": float32}),
+    ]
 
 
 def _has_spare_results(layer: Line) -> bool:

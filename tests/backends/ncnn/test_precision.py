@@ -72,3 +72,11 @@ def test_a_newer_layer_is_named_or_left_out(tmp_path, version, oldest):
 def test_a_release_that_is_too_old_or_none_is_refused(tmp_path, version):
     with pytest.raises(bridge.UsageError, match="20240820 or later"):
         bridge.convert(MODELS / "digits_int8.tosa", tmp_path, to="ncnn", ncnn_version=version)
+
+
+def test_verify_shows_that_a_file_without_the_masks_fails_in_half_precision(tmp_path):
+    models.attention_masks(n := Network())
+    param = bridge.convert(source := n.save(tmp_path), tmp_path, to="ncnn").files[0]
+    assert not any(output.problem for output in bridge.verify(source, param).half_precision.outputs)
+    param.write_text(param.read_text().replace(" 31=87", ""))
+    assert "NaN or infinity" in str(bridge.verify(source, param).half_precision)
