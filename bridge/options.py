@@ -75,9 +75,11 @@ class CheckOptions:
 
     def __post_init__(self) -> None:
         if self.samples < 1 or not 0 < self.timeout <= _LONGEST_TIMEOUT or self.seed < 0:
-            raise UsageError("samples and timeout must be positive and finite, and seed must not be negative")
+            raise UsageError(
+                "samples and timeout must be positive, timeout at most 1,000,000, and seed must not be negative"
+            )
         if not all(limit is None or limit >= 0 for limit in (self.atol, self.rtol)):
-            raise UsageError("atol and rtol must not be negative")
+            raise UsageError("atol and rtol must be numbers, and not negative")
         if self.input_range is not None and not -math.inf < self.input_range[0] <= self.input_range[1] < math.inf:
             raise UsageError("the input range must be two finite numbers, the lower one first")
 

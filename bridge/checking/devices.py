@@ -53,3 +53,5 @@ def protect_from_half_precision(
             report.notes.append(f"all layers stay in fp32, since half precision ruins output {output.name!r}")
             report.half_precision = None
             return
+        if report.half_precision and origins[output.name].jump:
+            report.half_precision.jumping.add(output.name)

@@ -12,9 +12,11 @@ from bridge.checking.measurement import Gauge, Measurement, Noise
 from bridge.checking.noise import NoiseModel
 from bridge.checking.report import Difference
 from bridge.checking.runtimes.base import Request, Run, Runner, Sample, Tensors
-from bridge.checking.tolerance import Tolerance, movements, without_masks
+from bridge.checking.tolerance import Tolerance, movements
 from bridge.hub.model import Hub, Port
 from bridge.hub.values import is_float
+
+_LARGEST_DATA = 1e5  # an input beyond it is a mask
 
 
 @dataclass
@@ -190,4 +192,4 @@ def _measurements(
 
 def _largest_float(sample: Sample) -> float:
     floats = (np.nan_to_num(np.abs(x.astype(np.float32)), posinf=0) for x in sample if is_float(x.dtype))
-    return max((float(without_masks(x).max(initial=0)) for x in floats), default=0.0)
+    return max((float(x.max(initial=0, where=x < _LARGEST_DATA)) for x in floats), default=0.0)

@@ -30,7 +30,8 @@ _SUMS = (WEIGHTED | kinds.REDUCTIONS) - MOVES | frozenset(
     """AveragePool BatchNormalization CumSum DFT Einsum GlobalAveragePool GridSample GroupNormalization
     InstanceNormalization LRN LayerNormalization LpNormalization RMSNormalization Resize STFT""".split()  # noqa: SIM905
 )
-_LONG_SUMS = (kinds.REDUCTIONS - MOVES) | {"AveragePool", "GlobalAveragePool"}
+_RECURRENT = frozenset({"GRU", "LSTM", "RNN"})  # their third operand is weights too, and no bias
+_LONG_SUMS = (kinds.REDUCTIONS - MOVES) | {"AveragePool", "CumSum", "GlobalAveragePool"}
 # Runtimes approximate these to a rounding of 1, however small the result.
 _APPROXIMATED = frozenset(
     """Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf GRU Gelu HardSigmoid HardSwish LSTM Log LogSoftmax Mish RNN
@@ -139,20 +140,25 @@ class _Writer:
             amount = _OF_A_TERM if node.op_type in ("If", "Loop") else _OF_A_RESULT
             noisy = self._noisy(names[name], self.types[name], amount, is_absolute=node.op_type in _APPROXIMATED)
             if node.op_type in _LONG_SUMS and self.types[name] == onnx.TensorProto.FLOAT:
-                noisy = self._drifted(noisy, node.input[0])
+                noisy = self._drifted(noisy, node.input[0], is_running=node.op_type == "CumSum")
             self.nodes.append(onnx.helper.make_node("Identity", [noisy], [name]))
 
-    def _drifted(self, total: str, terms: str) -> str:
+    def _drifted(self, total: str, terms: str, *, is_running: bool) -> str:
         """The noise of a mean's terms cancels, but a running sum rounds at its own size, once for each term."""
-        sizes = (self._op("Cast", self._op("Size", x), to=onnx.TensorProto.FLOAT) for x in (terms, total))
-        drift = self._op("Mul", self._op("Sqrt", self._op("Div", *sizes)), self._random(total, _OF_A_RESULT))
+        count, results = (self._op("Cast", self._op("Size", x), to=onnx.TensorProto.FLOAT) for x in (terms, total))
+        count = count if is_running else self._op("Div", count, results)
+        drift = self._op("Mul", self._op("Sqrt", count), self._random(total, _OF_A_RESULT))
         return self._op("Add", total, self._op("Mul", total, drift))
 
     def _term(self, node: onnx.NodeProto, index: int, name: str) -> str:
         """An operand as a sum reads it."""
         if node.op_type not in _SUMS or not self.is_float(name):
             return name
-        if self.half_weights and node.op_type in WEIGHTED and index in (1, 2):
+        if (
+            self.half_weights
+            and node.op_type in WEIGHTED
+            and (index == 1 or (index == 2 and node.op_type in _RECURRENT))
+        ):
             return self._noisy(name, self.types[name], _OF_A_HALF, is_term=True)
         is_data = index == 0 or node.op_type == "GridSample"
         return self._noisy(name, self.types[name], _OF_A_TERM, is_term=True) if is_data else name

@@ -170,11 +170,14 @@ class HalfPrecision:
 
     outputs: list[Difference]
     is_simulated: bool  # every blob is rounded to a half; a device also rounds its weights and sums
+    jumping: set[str] = field(default_factory=set)  # the outputs that follow a rounding or a pick
 
     def __str__(self) -> str:
         worst = max(self.outputs, key=lambda output: (bool(output.problem), output.share))
         finding = f"output {worst.name!r} moves by up to {worst.amount(worst.size)}" if worst.worst else "equal"
         finding = f"output {worst.name!r} {worst.problem}" if worst.problem else finding
+        if worst.worst and worst.name in self.jumping:
+            finding += "; it follows a rounding or a pick, which halves flip next to a tie"
         return f"in half precision, as on Arm and GPUs{' (simulated)' if self.is_simulated else ''}: {finding}"
 
     def to_dict(self) -> dict[str, Any]:

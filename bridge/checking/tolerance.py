@@ -19,11 +19,13 @@ _COARSE = {"float16": 1e-2, "bfloat16": 4e-2, "float8_e4m3fn": 2**-3, "float8_e5
 _OF_MOVEMENT = 1e-2
 _FEW_ROUNDINGS = 1e-6  # of a float32; movement lowers no limit past it
 _ONE_ROUNDING = 2.0**-23
+_HALF_ROUNDING = 2.0**-11
 _SMALLEST_MASK = 2**13  # BERT's is -10,000
 _MASK_GAP = 4  # powers of two without a value, between the data and a mask constant
 _NOISE_MARGIN = 8
 _NOISE_CAP = 1e-3  # of the tensor's largest value
 _NOISE_OF_INPUTS = 1e-5  # of the largest input: what may be left where everything cancels
+_LONG_VECTOR = 32
 _FEWEST_IN_A_SLICE = 8  # fewer draws of noise may all be small by chance
 
 
@@ -87,11 +89,14 @@ def float_limits(
 ) -> np.ndarray:
     """`data` is `magnitude` without its masks. `halving` is the share of the scale that half-precision weights add."""
     scale = np.maximum(local_largest(data), magnitude)
+    if data.size >= _LONG_VECTOR and not _has_slices(data):  # a wave is no more precise where it crosses zero
+        scale = np.maximum(scale, _low_quantile(data, 4))
     limits = relative * scale
+    moved = scale if movement is None else local_largest(movement)
     if movement is not None and relative == _TIGHT:
-        limits = np.clip(_OF_MOVEMENT * local_largest(movement), _FEW_ROUNDINGS * scale, limits)
-    if halving:
-        limits += halving * scale
+        limits = np.clip(_OF_MOVEMENT * moved, _FEW_ROUNDINGS * scale, limits)
+    if halving:  # a bias, which makes the rest of the scale, is rounded at most once
+        limits += halving * np.minimum(scale, moved) + _HALF_ROUNDING * scale
     # Functions such as tanh are right to a rounding of 1, also where they give 0.
     return limits + max(_ONE_ROUNDING * min(float(data.max(initial=0)) or 1.0, 1.0), 2.0**-126)
 
@@ -100,12 +105,21 @@ def noise_allowance(noise: np.ndarray | None, largest: float) -> np.ndarray:
     """From one draw of how far float noise moves each value of the reference. Without a draw, it is a flat guess."""
     if noise is None:
         return np.asarray(10 * _FEW_ROUNDINGS * largest + _ONE_ROUNDING)
-    moved = noise[noise > 0]
-    some = np.sort(moved[:: 1 + moved.size // 2**16])
-    usual = some[some.size // 10] if some.size else 0.0  # a value that one draw hardly moved gets at least this
-    has_slices = noise.size >= _FEWEST_IN_A_SLICE * min((size for size in noise.shape if size > 1), default=1)
-    local = local_largest(noise, _FEWEST_IN_A_SLICE) if has_slices else noise
+    local = local_largest(noise, _FEWEST_IN_A_SLICE) if _has_slices(noise) else noise
+    if noise.size >= _LONG_VECTOR and not _has_slices(noise):  # its neighbours stand in for a slice
+        starts = np.arange(0, noise.size, _FEWEST_IN_A_SLICE)
+        local = np.maximum.reduceat(noise.ravel(), starts).repeat(_FEWEST_IN_A_SLICE)[: noise.size].reshape(noise.shape)
+    usual = _low_quantile(noise[noise > 0], 10)  # a value that one draw hardly moved gets at least this
     return _NOISE_MARGIN * np.maximum(local, usual)
+
+
+def _has_slices(array: np.ndarray) -> bool:
+    return array.size >= _FEWEST_IN_A_SLICE * min((size for size in array.shape if size > 1), default=1)
+
+
+def _low_quantile(values: np.ndarray, parts: int) -> float:
+    some = np.sort(values.ravel()[:: 1 + values.size // 2**16])
+    return float(some[some.size // parts]) if some.size else 0.0
 
 
 def noise_cap(largest: float, relative: float, largest_input: float) -> float:

@@ -5,6 +5,7 @@ and its logarithm of zero give NaN.
 """
 
 import math
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
@@ -15,7 +16,7 @@ from bridge.hub.builder import Builder
 from bridge.hub.editing import replace
 from bridge.hub.model import Hub
 from bridge.hub.quantized import MOVES
-from bridge.hub.values import FLOAT32, clip_limits, data_of, dtype_of, inputs_of, scalar_of
+from bridge.hub.values import FLOAT32, clip_limits, data_of, dtype_of, inputs_of, mark_of, scalar_of, set_mark
 
 _TINY, _HUGE = float(np.finfo(np.float32).tiny), 1e38
 _DOMAINS = {"Acos": (-1.0, 1.0), "Asin": (-1.0, 1.0), "Sqrt": (0.0, _HUGE)}
@@ -32,6 +33,7 @@ def guard_nan(hub: Hub) -> None:
     """Functions that lead into a branch get operands inside their domain, and so do divisions that saturate."""
     in_branch: set[ir.Value] = set()
     saturated: set[ir.Value] = set()
+    changed: set[ir.Value] = set()  # where the source has NaN or an infinity, these now hold something else
     for node in reversed(list(hub.graph)):
         kind, operands = node.op_type, inputs_of(node)
         is_in_branch, is_saturated = not in_branch.isdisjoint(node.outputs), not saturated.isdisjoint(node.outputs)
@@ -41,14 +43,29 @@ def guard_nan(hub: Hub) -> None:
             in_branch.update(operands[1:])
         if _saturates(node, saturated):
             saturated.update(operands)
+        if (is_in_branch and kind in (*_DOMAINS, "Log")) or (
+            (is_in_branch or is_saturated) and _may_divide_by_zero(node)
+        ):
+            _unmark(node.outputs[0], lambda value: value in in_branch or value in saturated, changed)
         if kind == "Log" and _is_computed_float(operands[0]):
             _guard_logarithm(node, is_in_branch=is_in_branch)
         elif kind in _DOMAINS and is_in_branch:
             _guard_domain(node)
-        elif kind in _DIVISORS and (is_in_branch or is_saturated) and _is_computed_float(operands[_DIVISORS[kind]]):
+        elif (is_in_branch or is_saturated) and _may_divide_by_zero(node):
             if is_in_branch and is_saturated:
                 _divide_apart(node, saturated)
             _guard_divisor(node, _NEARLY_ZERO if is_saturated else 1)
+
+
+def _unmark(result: ir.Value, is_hidden: Callable[[ir.Value], bool], done: set[ir.Value]) -> None:
+    """Until the select or the clamp, what follows a guard is no longer the source's tensor."""
+    pending = [result]
+    while pending:
+        if (value := pending.pop()) not in done and is_hidden(value):
+            done.add(value)
+            if (mark := mark_of(value)) is not None and not mark.is_approximate:
+                set_mark(value, None)
+            pending += [each for use in value.uses() for each in use.node.outputs]
 
 
 def _saturates(node: ir.Node, saturated: set[ir.Value]) -> bool:
@@ -65,6 +82,13 @@ def _divide_apart(node: ir.Node, saturated: set[ir.Value]) -> None:
         _guard_divisor(cast(ir.Node, modest.producer()), 1)
         for reader, index in uses:
             reader.replace_input_with(index, modest)
+
+
+def _may_divide_by_zero(node: ir.Node) -> bool:
+    if node.op_type not in _DIVISORS:
+        return False
+    divisor = inputs_of(node)[_DIVISORS[node.op_type]]
+    return _is_computed_float(divisor) and _least(divisor) <= 0
 
 
 def _is_computed_float(x: ir.Value) -> bool:

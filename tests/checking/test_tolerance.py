@@ -103,6 +103,30 @@ def test_half_precision_weights_are_seen_in_onnx_too(tmp_path):
     assert report.passed and "from half-precision weights" in str(report)
 
 
+def test_half_precision_weights_excuse_no_wrong_bias_beside_an_offset(tmp_path):
+    def build(n, wrong):
+        weights = n.weights(32, 32) / 6
+        weights = n.op("Cast", weights.astype(np.float16), to=1) if wrong else weights
+        n.op("Gemm", n.op("Sin", n.input(4, 32)), weights, np.full(32, 300 + wrong, np.float32))
+
+    assert verified(tmp_path, build).differs
+
+
+@pytest.mark.parametrize("to", ["ncnn", "tosa"])
+def test_a_sine_generator_raises_no_alarm(tmp_path, to):
+    n = Network()
+    n.op("Sin", n.op("Mul", n.op("CumSum", n.op("Div", n.input(1, 2000), 16000.0), 1), 6.2831855))
+    check(n.save(tmp_path), to)
+
+
+def test_a_guarded_branch_raises_no_alarm_where_layers_are_compared(tmp_path):
+    n = Network()
+    x = n.op("MatMul", n.input(8, 16), n.weights(16, 16))
+    safe = n.op("Where", n.op("Greater", x, 0.5), n.op("Add", n.op("Div", 1.0, x), n.op("Sqrt", x)), 0.0)
+    n.op("MatMul", safe, n.weights(16, 16))
+    check(n.save(tmp_path), "ncnn", fp16=True)
+
+
 def test_whole_weights_lose_nothing_in_half_precision(tmp_path):
     source, _ = both(tmp_path, lambda n, _: n.op("MatMul", n.input(1, 8), np.rint(n.weights(8, 8) * 9)))
     assert bridge.verify(source, bridge.convert(source, tmp_path, to="ncnn").files[0]).notes == []

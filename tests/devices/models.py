@@ -70,6 +70,24 @@ def holes_in_a_depth_map(n):
     return [np.where(n.weights(1, 1, 4, 16) > 0, np.float32(np.nan), n.weights(1, 1, 4, 16))]
 
 
+def rotary_angles(n):
+    angles = n.op("MatMul", n.op("Cast", n.input(4, 1, dtype=np.int64), to=TensorProto.FLOAT), n.weights(1, 16))
+    dense(n, n.op("Add", n.op("Sin", angles), n.op("Cos", n.op("Mul", n.input(4, 1), n.weights(1, 16)))))
+    return [np.arange(4001, 4005).reshape(4, 1), np.float32([[981], [3], [777], [0]])]
+
+
+def added_mask(n):
+    x, mask = dense(n, n.input(1, 4, 16)), n.input(1, 4, 4)
+    scores = n.op("MatMul", x, n.op("Transpose", x, perm=[0, 2, 1]))
+    dense(n, n.op("MatMul", n.op("Softmax", n.op("Add", scores, mask)), x))
+    return [n.weights(1, 4, 16), np.where(np.tri(4, k=-1), 0, np.finfo(np.float32).min).astype(np.float32)[None]]
+
+
+def box_areas(n):
+    n.op("Mul", n.input(16), n.input(16))
+    return [n.weights(16, low=300, high=640), n.weights(16, low=300, high=640)]
+
+
 def four_axes(n):
     x = n.input(1, 3, 2, 5, 4)
     for kind in ("Elu", "Erf", "Gelu", "HardSigmoid", "Mish", "Selu", "Sigmoid", "Softmax", "Tanh"):
@@ -89,5 +107,8 @@ MODELS = [
     norms_of_raw_inputs,
     roundings,
     holes_in_a_depth_map,
+    rotary_angles,
+    added_mask,
+    box_areas,
     four_axes,
 ]

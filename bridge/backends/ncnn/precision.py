@@ -5,7 +5,8 @@ A half holds nothing beyond 65504, little below 6e-5, and whole numbers only up 
     whole numbers that may pass 2048          token ids, int8 sums, positions in an arg-max
     huge constants, until a layer tames them  a mask of -1e9, up to and with its softmax
     squares, sums and tiny guards             x * x + 1e-12, up to the division that it guards
-    what leads to a rounding or a comparison  back to the nearest convolution, product or norm
+    what leads to a rounding, test or sine    back to the nearest convolution, product or norm
+    what no convolution or product reads      it has little to gain
 
 All other layers keep their half precision, and the GPU.
 """
@@ -31,7 +32,7 @@ _MOVES = frozenset("Concat Crop Padding Permute PixelShuffle Reorg Reshape Shuff
 _BOUNDED = frozenset({"Erf", "HardSigmoid", "Sigmoid", "Softmax", "TanH", "Threshold"})
 # The operations of BinaryOp, UnaryOp and Reduction, by their codes.
 _BINARY = "add sub mul div max min pow sub div pow".split()  # noqa: SIM905
-_UNARY = "abs neg round round square sqrt div exp log bounded bounded tan bounded bounded bounded div".split()  # noqa: SIM905
+_UNARY = "abs neg round round square sqrt div exp log periodic periodic periodic bounded bounded bounded div".split()  # noqa: SIM905
 _UNARY += ["bounded", "log", "round", "round"]
 _REDUCTIONS = {0: "sum", 3: "mean", 4: "max", 5: "min", 6: "pow"}
 _GROWING = frozenset({"exp", "pow", "square", "sum"})
@@ -59,6 +60,7 @@ def fp32_layers(net: Net, whole_inputs: Mapping[Blob, float], required: Collecti
     """`whole_inputs` has the largest magnitude of each input that holds integers. The net has its Split layers."""
     values = {blob: _Values(whole=largest, is_discrete=True) for blob, largest in whole_inputs.items()}
     chosen = set(required)
+    decisive: set[Blob] = set()
     from_inputs: set[Blob] = set()  # by cheap layers alone, so that nothing is known of their size
     for layer in net.layers:
         operands = [values[blob] for blob in layer.inputs]
@@ -67,9 +69,12 @@ def fp32_layers(net: Net, whole_inputs: Mapping[Blob, float], required: Collecti
         is_norm_of_input = layer.kind in NORMS and layer.inputs[0] in from_inputs
         if layer.kind == "Input" or (_is_cheap(layer) and not from_inputs.isdisjoint(layer.inputs)):
             from_inputs.update(layer.outputs)
-        if is_norm_of_input or _needs_fp32(layer, operands, result):
+        # An input that is added to attention's scores is a mask, with huge values.
+        masks = from_inputs.intersection({"SDPA": layer.inputs[3:], "Softmax": layer.inputs}.get(layer.kind, ()))
+        decisive |= masks
+        if is_norm_of_input or masks or _needs_fp32(layer, operands, result):
             chosen.add(layer)
-    chosen |= _before_jumps(net, values)
+    chosen |= _before_jumps(net, values, decisive)
     return _without_detours(net, chosen) - {layer for layer in net.layers if layer.kind == "Input"}
 
 
@@ -127,7 +132,7 @@ def _result(layer: Layer, operands: Sequence[_Values]) -> _Values:
     reach = max(each.reach for each in terms)
     is_ratio = operation in ("div", "mul") and len(operands) == 2 and reach is _Reach.WIDE
     is_clamped = operation == "clip" and len(constants) == 2
-    if operation in ("bounded", "log") or is_ratio or is_clamped:
+    if operation in ("bounded", "log", "periodic") or is_ratio or is_clamped:
         reach = max((each.reach for each in constants), default=_Reach.USUAL)
     elif operation in _GROWING and not is_whole:
         reach = max(reach, _Reach.WIDE)
@@ -155,16 +160,17 @@ def _needs_fp32(layer: Layer, operands: Sequence[_Values], result: _Values) -> b
     return has_wide_operand or has_wide_weights or not result.fit_a_half
 
 
-def _before_jumps(net: Net, values: Mapping[Blob, _Values]) -> set[Layer]:
-    """A rounding also needs the products that lead to it from quantized values, to round as the source does."""
+def _before_jumps(net: Net, values: Mapping[Blob, _Values], wanted: Collection[Blob]) -> set[Layer]:
+    """And before the `wanted` blobs. A rounding also needs the products that lead to it from quantized values."""
     found: set[Layer] = set()
-    decisive: dict[Blob, bool] = {}  # and whether it leads to a rounding
+    decisive = dict.fromkeys(wanted, False)  # and whether it leads to a rounding
     for layer in reversed(net.layers):
-        rounds = _operation(layer) == "round" or any(decisive.get(blob) for blob in layer.outputs)
+        is_rounding = _operation(layer) in ("round", "periodic")  # a sine shows only the last bits of a large angle
+        rounds = is_rounding or any(decisive.get(blob) for blob in layer.outputs)
         is_reached = any(blob in decisive for blob in layer.outputs)
         if not _is_cheap(layer):
             is_reached = is_reached and rounds and all(values[blob].is_discrete for blob in layer.inputs)
-        if is_reached or _operation(layer) == "round" or layer.kind in ("GridSample", "Threshold"):
+        if is_reached or is_rounding or layer.kind in ("GridSample", "Threshold"):
             found.add(layer)
             operands = layer.inputs[1:] if layer.kind == "GridSample" and not is_reached else layer.inputs
             decisive.update(dict.fromkeys(operands, rounds))
@@ -173,22 +179,15 @@ def _before_jumps(net: Net, values: Mapping[Blob, _Values]) -> set[Layer]:
 
 def _without_detours(net: Net, chosen: set[Layer]) -> set[Layer]:
     """Adds the cheap layers that would only take fp32 values to half precision and back, or out to the caller."""
-    makers = {blob: layer for layer in net.layers for blob in layer.outputs}
     unrounded: set[Layer] = set()  # it could compute from values that never were halves
     for layer in net.layers:
-        if layer in chosen or (_is_cheap(layer) and all(makers[blob] in unrounded for blob in layer.inputs)):
+        if layer in chosen or (_is_cheap(layer) and all(blob.layer in unrounded for blob in layer.inputs)):
             unrounded.add(layer)
     found = set(chosen)
     feeds_halves: set[Layer] = set()
     for layer in reversed(net.layers):
-        if layer in found:
-            found.update(makers[blob] for blob in layer.inputs if makers[blob] in unrounded)
-        elif not _is_cheap(layer) or layer in feeds_halves:
-            feeds_halves.update(makers[blob] for blob in layer.inputs)
-    computed = {layer for layer in found if layer.inputs}
-    for layer in net.layers:
-        follows_fp32 = any(makers[blob] in computed for blob in layer.inputs)
-        if follows_fp32 and layer in unrounded and layer not in feeds_halves:
-            computed.add(layer)
-            found.update([layer, *(makers[blob] for blob in layer.inputs if not makers[blob].inputs)])
+        if layer in found or (layer in unrounded and layer not in feeds_halves):
+            found.update([layer, *(blob.layer for blob in layer.inputs if blob.layer in unrounded)])
+        else:
+            feeds_halves.update(blob.layer for blob in layer.inputs)
     return found

@@ -5,7 +5,7 @@ import itertools
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -142,8 +142,12 @@ class _Chooser:
         )
 
     def given(self) -> InputSet:
+        # TOSA's integers have no sign, so it is their readers that say whether pixels run from 0 to 255.
+        roles = zip(self._ports, self._generator.roles, strict=True)
+        ports = [replace(port, dtype=np.dtype(np.uint8)) if role.is_read_as_uint8 else port for port, role in roles]
         for multiple in (1, _STRIDE):
-            samples, notes = load_samples(self._options.inputs, self._ports, self._options.input_range, multiple)
+            samples, notes = load_samples(self._options.inputs, ports, self._options.input_range, multiple)
+            samples = [list(map(Port.typed, self._ports, sample)) for sample in samples]
             if all(runs := self._attempt(samples)):
                 return InputSet(samples, [run for run in runs if run], notes)
             if all(None not in port.shape for port in self._ports):
@@ -181,9 +185,10 @@ class _Chooser:
             return sizes.find(lambda shapes: True, 1)
         for style in (STYLES[0], TAME_STYLES[1], TAME_STYLES[2]):  # it may have rejected the values, not the sizes
             if found := sizes.find(functools.partial(self._accepts, style), count):
-                if len(found) < count:
-                    shown = ", ".join(map(show, found[0]))
-                    notes.append(f"the model took only one of the sizes that were tried: {shown}")
+                shown = "; ".join(", ".join(map(show, shapes)) for shapes in found)
+                notes.append(
+                    f"the dynamic inputs ran as {shown}" + (", the only sizes found that fit" * (len(found) < count))
+                )
                 return found
         raise self._no_inputs()
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import ml_dtypes
 import numpy as np
 
 from bridge.checking.inputs.roles import Role, role_of
@@ -76,7 +77,8 @@ class Generator:
         if 0 in shape:
             return np.zeros(shape, port.dtype)
         if role.is_mask or (role.may_be_mask and style.is_picture and not self._options.input_range):
-            return _mask(rng, shape, style.padding).astype(port.dtype)
+            mask = _mask(rng, shape, style.padding)
+            return (np.where(mask, 0, ml_dtypes.finfo(port.dtype).min) if role.is_added else mask).astype(port.dtype)
         if role.is_position and not self._options.input_range:
             return _positions(rng, shape, role, is_first=style.is_plain).astype(port.dtype)
         if role.indices is not None:

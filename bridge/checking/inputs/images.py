@@ -26,13 +26,15 @@ def fit_image(file: Path, port: Port, input_range: tuple[float, float] | None, m
     channels, picture = sizes.get("c") or 1, _open(file)
     width = sizes["w"] or max(picture.width // multiple, 1) * multiple
     height = sizes["h"] or max(picture.height // multiple, 1) * multiple
-    pixels = np.asarray(picture.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR))
+    white = 65535 if picture.mode.startswith("I") else 255  # converting 16-bit grey to another mode would clip it
+    picture, own_size = picture.convert("F" if white > 255 else _MODES[channels]), picture.size
+    pixels = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR)).reshape(1, height, width, -1)
 
-    low, high = input_range or _usual_range(port)
-    values = low + pixels.reshape(1, height, width, channels) / 255 * (high - low)
+    low, high = input_range or _usual_range(port, white)
+    values = np.broadcast_to(low + pixels / white * (high - low), (1, height, width, channels))
     values = values if is_float(port.dtype) else np.clip(np.rint(values), *limits_of(port.dtype))
     values = np.einsum(f"nhwc->{order}", values.repeat(sizes.get("n") or 1, 0)).astype(port.dtype)
-    size = "at their own size" if picture.size == (width, height) else f"stretched to {width}x{height}"
+    size = "at their own size" if own_size == (width, height) else f"stretched to {width}x{height}"
     layout = "" if "c" not in order else ", channels last" if order.endswith("c") else ", channels first"
     how = f"as {_TITLES[channels]}, {size}{layout}, with values from {low:g} to {high:g}"
     return values, f"pictures for input {port.name!r} were read {how}; --input-range sets another range"
@@ -43,11 +45,9 @@ def _open(file: Path) -> "Image.Image":
 
     try:
         with Image.open(file, formats=("PNG", "JPEG")) as opened:
-            picture = ImageOps.exif_transpose(opened)
+            return ImageOps.exif_transpose(opened)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise UsageError(f"cannot read it as a PNG or JPEG picture: {error}") from error
-    # Converting 16-bit grey to 8 bits would clip it.
-    return picture.point(lambda value: value / 257) if picture.mode.startswith("I") else picture
 
 
 def _axes(port: Port) -> str:
@@ -60,8 +60,12 @@ def _axes(port: Port) -> str:
     raise UsageError(f"input {port.name!r} is {show(port.shape)}, which is no picture of 1, 3 or 4 channels")
 
 
-def _usual_range(port: Port) -> tuple[float, float]:
+def _usual_range(port: Port, white: int) -> tuple[float, float]:
     """A quantized input spans what it was calibrated on."""
     if is_float(port.dtype):
         return 0, 1
-    return limits_of(port.dtype) if port.dtype.itemsize == 1 or port.quantization else (0, 255)
+    return (
+        limits_of(port.dtype)
+        if port.dtype.itemsize == 1 or port.quantization
+        else (0, min(white, limits_of(port.dtype)[1]))
+    )

@@ -24,7 +24,9 @@ class Role:
     is_distinct: bool = False  # along the last axis
     is_position: bool = False  # it counts up along the last axis
     is_mask: bool = False  # 1 for data and 0 for padding
+    is_added: bool = False  # as a mask, it then has 0 for data and a huge negative number for padding
     may_be_mask: bool = False  # it is read as one, but may hold other numbers
+    is_read_as_uint8: bool = False  # though its type is int8
     is_divisor: bool = False
     is_radicand: bool = False  # a root, a logarithm or a fractional power is taken of it
     domain: tuple[int, int] | None = None  # where a Rescale of it is defined
@@ -36,10 +38,12 @@ def role_of(port: Port, value: ir.Value | None) -> Role:
     role = Role(may_be_mask=port.dtype == np.bool_)
     for node, index, offset in _readers(value) if value is not None else ():
         role = _with_reader(role, node, index, offset)
+    role = replace(role, is_read_as_uint8=role.is_read_as_uint8 and port.dtype == np.int8 and not port.quantization)
     if port.quantization is not None or not port.shape:
         return replace(role, may_be_mask=False)
     is_position = port.dtype.kind in "iu" and bool(_POSITION_NAME.search(port.name))
     is_mask = role.indices is None and len(port.shape) > 1 and bool(_MASK_NAME.search(port.name))
+    role = replace(role, is_added=role.is_added and is_mask and is_float(port.dtype) and not role.may_be_mask)
     return replace(role, is_position=is_position, is_mask=is_mask, may_be_mask=role.may_be_mask and not role.indices)
 
 
@@ -84,6 +88,10 @@ def _with_reader(role: Role, node: ir.Node, index: int, offset: int) -> Role:
         case "Rescale", 0 if (shifts := data_of(node.inputs[2])) is not None:
             centre, reach = node.attributes.get_int("input_zp", 0), 2 ** max(int(shifts.min()) - 1, 0)
             return replace(role, domain=(centre - reach, centre + reach - 1))
+        case ("Add", _) | ("Attention", 3) if other is None and is_float(dtype_of(node.outputs[0])):
+            return replace(role, is_added=True)
+        case ("BitwiseAnd", _) | ("Cast", 0) if other == 255 or dtype_of(node.outputs[0]) == np.uint8:
+            return replace(role, is_read_as_uint8=True)
         case "Sub", 1 if other == 1:
             return replace(role, may_be_mask=True)
         case "Cast", 0 if dtype_of(node.outputs[0]) == np.bool_:

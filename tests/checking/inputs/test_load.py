@@ -3,10 +3,12 @@ import onnx
 import pytest
 from PIL import Image
 
+import bridge
 from bridge.checking.inputs.load import load_samples, save_samples
 from bridge.errors import UsageError
 from bridge.hub.model import Port
 from bridge.hub.values import FLOAT32
+from tests.networks import Network
 
 IMAGE = Port("a/image:0", np.dtype(np.int8), (1, 2, 3), quantization=(0.5, -1))
 COUNT = Port("count", np.dtype(np.int32), ())
@@ -120,6 +122,20 @@ def test_photos_as_cameras_and_scanners_save_them(tmp_path):
     assert len(samples) == 3 and "grey, stretched to 8x4" in note
     for (sample,) in samples:
         np.testing.assert_allclose(sample[0, 0], 2 * ramp.reshape(4, 4, 8, 4).mean((1, 3)) - 1, atol=0.05)
+
+
+def test_a_depth_map_keeps_its_16_bits(tmp_path):
+    depths = np.arange(48, dtype=np.uint16).reshape(6, 8) * 1301
+    Image.fromarray(depths).save(tmp_path / "depth.png")
+    assert np.array_equal(load_samples(tmp_path, [Port("x", depths.dtype, (6, 8))])[0][0][0], depths)
+
+
+def test_a_picture_is_the_same_for_a_model_and_its_signless_form(tmp_path):
+    n = Network()
+    n.op("Cast", n.input(6, 8, 3, dtype=np.uint8), to=onnx.TensorProto.FLOAT)
+    Image.fromarray(PIXELS).save(picture := tmp_path / "a.png")
+    converted = bridge.convert(n.save(tmp_path), tmp_path, to="tosa", verify=False).files[0]
+    assert np.array_equal(*bridge.run(converted, inputs=picture).samples[0].values(), PIXELS)
 
 
 def test_a_damaged_picture_is_named(tmp_path):
