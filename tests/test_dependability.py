@@ -246,3 +246,23 @@ def test_a_check_that_runs_out_of_memory_says_so(folder, tmp_path):
     n.op("ReduceMax", n.op("Add", n.input(30000, 1), n.input(1, 30000)))
     status, message = finish(start(folder, n.save(tmp_path), "-o", "model.onnx", limit=(resource.RLIMIT_DATA, 2**31)))
     assert status == 3 and "could not be checked: there is not enough memory" in message
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_run_that_is_killed_leaves_no_runtime_spinning(tmp_path, endless, monkeypatch):
+    def is_running(child):
+        status = Path(f"/proc/{child}/stat")
+        return status.exists() and status.read_text().rpartition(")")[2].split()[0] != "Z"
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    process = start(tmp_path, endless, "-o", "model.onnx")
+    while not (children := Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()):
+        time.sleep(0.05)
+    while "onnxruntime" not in Path(f"/proc/{children[0]}/maps").read_text():
+        time.sleep(0.05)
+    process.kill()
+    process.communicate()
+    deadline = time.monotonic() + 60
+    while is_running(children[0]) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not is_running(children[0])

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -129,7 +130,15 @@ def _answer(module: str, arguments: tuple[Any, ...]) -> tuple[str | None, Any]:
         return " ".join(str(error).split()) or type(error).__name__, None
 
 
+def _end_with(parent: int) -> None:
+    """A parent that was killed outright cannot stop a model that never ends."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
 def _serve() -> None:
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # runtimes print
     while True:
