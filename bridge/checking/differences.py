@@ -18,6 +18,8 @@ from bridge.hub.values import is_float
 
 _LARGEST_DATA = 1e5  # an input beyond it is a mask
 
+_Operands = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # actual, expected, and how far that moves
+
 
 @dataclass
 class Measured:
@@ -152,21 +154,31 @@ class Comparer:
         """A float tensor that fails is measured again with an allowance for noise, unless `pinned` is None."""
         failing = []
         for each in tensors:
-            found = _measurements(each, actual, expected, [None] * len(samples))
-            if pinned is not None and each.gauge.takes_noise and any(one.beyond for one in found):
-                failing.append(each)
-            else:
-                each.measurements += found
-        if not failing:
-            return
-        watch = [each.name for each in failing if not each.gauge.is_output]
-        request = Request(watch, pinned or (), with_outputs=len(watch) < len(failing))
-        tolerance = replace(self.tolerance, half_weights=self.tolerance.half_weights and failing[0].gauge.bounded)
+            references = [each.read(run) for run in expected]
+            moved = movements(references) if is_float(each.gauge.port.dtype) else [None] * len(references)
+            operands = list(zip(map(each.read, actual), references, moved, strict=True))
+            each.measurements += [each.gauge.measure(*one) for one in operands]
+            if (
+                pinned is not None
+                and each.gauge.takes_noise
+                and any(x.beyond for x in each.measurements[-len(samples) :])
+            ):
+                failing.append((each, operands))
+        if failing:
+            self._allow_for_noise(failing, samples, pinned or ())
+
+    def _allow_for_noise(
+        self, failing: Sequence[tuple[Measured, list[_Operands]]], samples: Sequence[Sample], pinned: Sequence[Tensors]
+    ) -> None:
+        watch = [each.name for each, _ in failing if not each.gauge.is_output]
+        request = Request(watch, pinned, with_outputs=len(watch) < len(failing))
+        tolerance = replace(self.tolerance, half_weights=self.tolerance.half_weights and failing[0][0].gauge.bounded)
         draws = self.noise.draw(samples, request, tolerance)
-        largest = [*map(_largest_float, samples)]
-        for each in failing:
-            found_draws = [self._draw_of(each, run) for run in draws] if draws else [None] * len(samples)
-            each.measurements += _measurements(each, actual, expected, [*map(Noise, found_draws, largest)])
+        for index, largest in enumerate(map(_largest_float, samples)):
+            for each, operands in failing:
+                noise = Noise(self._draw_of(each, draws[index]) if draws else None, largest)
+                if noise.may_change(each.measurements[index - len(samples)]):
+                    each.measurements[index - len(samples)] = each.gauge.measure(*operands[index], noise)
 
     def _draw_of(self, measured: Measured, draws: Run) -> np.ndarray | None:
         """The hub may have more outputs than are compared, and fewer layers."""
@@ -180,14 +192,6 @@ class Comparer:
     @functools.cached_property
     def _hub_places(self) -> dict[str, int]:
         return {port.name: index for index, port in enumerate([*(self.hub.outputs if self.hub else ()), *self.states])}
-
-
-def _measurements(
-    measured: Measured, actual: Sequence[Run], expected: Sequence[Run], noises: Sequence[Noise | None]
-) -> list[Measurement]:
-    references = [measured.read(run) for run in expected]
-    moved = movements(references) if is_float(measured.gauge.port.dtype) else [None] * len(references)
-    return list(map(measured.gauge.measure, map(measured.read, actual), references, moved, noises))
 
 
 def _largest_float(sample: Sample) -> float:

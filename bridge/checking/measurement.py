@@ -9,7 +9,7 @@ import numpy as np
 
 from bridge.checking.half_precision import LAYER_ERROR
 from bridge.checking.report import UNMEASURED, Difference
-from bridge.checking.tolerance import Tolerance, float_limits, noise_allowance, noise_cap, without_masks
+from bridge.checking.tolerance import NOISE_MARGIN, Tolerance, float_limits, noise_allowance, noise_cap, without_masks
 from bridge.hub.model import Port
 from bridge.hub.values import is_float
 
@@ -20,6 +20,7 @@ _AS_GOOD_AS_INFINITE = 1e38  # inside a model; ncnn's files cannot hold infinity
 # The upper edge of each bin of errors: in steps, or as a share of the tensor's largest value.
 _STEP_BINS = {"0": 0.5, "1": 1.5, "2": 2.5, "3-4": 4.5, "5-8": 8.5, "9-16": 16.5, "17-32": 32.5, "more": math.inf}
 _SHARE_BINS = {"0": 0.0} | {f"1e-{power}": 0.1**power for power in range(7, 0, -1)} | {"more": math.inf}
+_FAR = 4  # times the largest allowance
 _FEW = 3  # so many elements may be off in any tensor that may have some off
 
 
@@ -29,6 +30,12 @@ class Noise:
 
     draw: np.ndarray | None
     largest_input: float
+
+    def may_change(self, measurement: "Measurement") -> bool:
+        """Whether it is worth measuring again. A value that is far beyond all noise fails with it too."""
+        if not measurement.beyond or self.draw is None:
+            return bool(measurement.beyond)
+        return measurement.error - measurement.limit <= _FAR * NOISE_MARGIN * self.draw.max(initial=0)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ _ONE_ROUNDING = 2.0**-23
 _HALF_ROUNDING = 2.0**-11
 _SMALLEST_MASK = 2**13  # BERT's is -10,000
 _MASK_GAP = 4  # powers of two without a value, between the data and a mask constant
-_NOISE_MARGIN = 8
+NOISE_MARGIN = 8
 _NOISE_CAP = 1e-3  # of the tensor's largest value
 _NOISE_OF_INPUTS = 1e-5  # of the largest input: what may be left where everything cancels
 _LONG_VECTOR = 32
@@ -110,7 +110,7 @@ def noise_allowance(noise: np.ndarray | None, largest: float) -> np.ndarray:
         starts = np.arange(0, noise.size, _FEWEST_IN_A_SLICE)
         local = np.maximum.reduceat(noise.ravel(), starts).repeat(_FEWEST_IN_A_SLICE)[: noise.size].reshape(noise.shape)
     usual = _low_quantile(noise[noise > 0], 10)  # a value that one draw hardly moved gets at least this
-    return _NOISE_MARGIN * np.maximum(local, usual)
+    return NOISE_MARGIN * np.maximum(local, usual)
 
 
 def _has_slices(array: np.ndarray) -> bool:
