@@ -19,6 +19,7 @@ from bridge.hub.values import (
     mark_of,
     operands_of,
     scalar_of,
+    shape_of,
     subgraphs_of,
 )
 
@@ -101,11 +102,23 @@ def lineages(hub: Hub, watched: Collection[str], *, quantized: bool = False) -> 
 def _of_result(value: ir.Value, own: dict[ir.Value, Lineage]) -> Lineage:
     """A model may drop the operators that only rearrange a tensor, so an output can stand for those before it."""
     found = own.get(value, Lineage())
-    while (node := value.producer()) is not None and node.op_type in _KEEPING_VALUES:
+    while (node := value.producer()) is not None and _may_change_nothing(node):
         value = inputs_of(node)[0]
         earlier = own.get(value, Lineage())
         found = replace(found, has_weights=found.has_weights or earlier.has_weights, jump=max(found.jump, earlier.jump))
     return found
+
+
+def _may_change_nothing(node: ir.Node) -> bool:
+    """Such as the mean along an axis of size 1, or a product with 1."""
+    if node.op_type in _KEEPING_VALUES:
+        return True
+    if node.op_type in ("Add", "Div", "Mul", "Sub"):
+        return scalar_of(node.inputs[1]) == (node.op_type in ("Div", "Mul"))
+    if node.op_type not in MOVES | kinds.REDUCTIONS:
+        return False
+    sizes = [[size for size in shape_of(value) if size != 1] for value in (inputs_of(node)[0], node.outputs[0])]
+    return sizes[0] == sizes[1]
 
 
 def layer_results(hub: Hub) -> list[Port]:

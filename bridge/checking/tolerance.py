@@ -95,8 +95,10 @@ def float_limits(
     moved = scale if movement is None else local_largest(movement)
     if movement is not None and relative == _TIGHT:
         limits = np.clip(_OF_MOVEMENT * moved, _FEW_ROUNDINGS * scale, limits)
-    if halving:  # a bias, which makes the rest of the scale, is rounded at most once
-        limits += halving * np.minimum(scale, moved) + _HALF_ROUNDING * scale
+    if halving:
+        # A bias, which makes the rest of the scale, is rounded at most once. A channel that a ReLU has all but
+        # emptied still has the errors of the others.
+        limits += halving * np.minimum(scale, moved) + _HALF_ROUNDING * np.maximum(scale, data.max(initial=0) / 4)
     # Functions such as tanh are right to a rounding of 1, also where they give 0.
     return limits + max(_ONE_ROUNDING * min(float(data.max(initial=0)) or 1.0, 1.0), 2.0**-126)
 

@@ -127,6 +127,13 @@ def test_a_guarded_branch_raises_no_alarm_where_layers_are_compared(tmp_path):
     check(n.save(tmp_path), "ncnn", fp16=True)
 
 
+def test_half_precision_weights_raise_no_alarm_in_empty_channels_or_dropped_operators(tmp_path):
+    n = Network()
+    x = n.op("Conv", n.input(1, 16, 12, 12), n.weights(256, 16, 3, 3), np.linspace(-20, 0, 256, dtype=np.float32))
+    n.op("ReduceMean", n.op("Relu", x), [0])
+    check(n.save(tmp_path), "ncnn", fp16=True)
+
+
 def test_whole_weights_lose_nothing_in_half_precision(tmp_path):
     source, _ = both(tmp_path, lambda n, _: n.op("MatMul", n.input(1, 8), np.rint(n.weights(8, 8) * 9)))
     assert bridge.verify(source, bridge.convert(source, tmp_path, to="ncnn").files[0]).notes == []
