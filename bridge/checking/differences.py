@@ -1,6 +1,7 @@
 """Runs a reference and a candidate side by side, with some of the candidate's layers pinned, and measures both."""
 
 import functools
+import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,6 +17,7 @@ from bridge.checking.tolerance import Tolerance, movements
 from bridge.hub.model import Hub, Port
 from bridge.hub.values import is_float
 
+_MOST_DRAWS = 3
 _LARGEST_DATA = 1e5  # an input beyond it is a mask
 
 _Operands = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # actual, expected, and how far that moves
@@ -173,12 +175,19 @@ class Comparer:
         watch = [each.name for each, _ in failing if not each.gauge.is_output]
         request = Request(watch, pinned, with_outputs=len(watch) < len(failing))
         tolerance = replace(self.tolerance, half_weights=self.tolerance.half_weights and failing[0][0].gauge.bounded)
-        draws = self.noise.draw(samples, request, tolerance)
-        for index, largest in enumerate(map(_largest_float, samples)):
-            for each, operands in failing:
-                noise = Noise(self._draw_of(each, draws[index]) if draws else None, largest)
-                if noise.may_change(each.measurements[index - len(samples)]):
-                    each.measurements[index - len(samples)] = each.gauge.measure(*operands[index], noise)
+        largest = [*map(_largest_float, samples)]
+        noises: dict[tuple[str, bool, int], Noise] = {}
+        for seed in range(_MOST_DRAWS):  # one draw may hardly move a value by chance
+            draws, is_near = self.noise.draw(samples, request, tolerance, seed), False
+            for (each, operands), index in itertools.product(failing, range(len(samples))):
+                key, place = (each.name, each.gauge.is_output, index), index - len(samples)
+                noise = Noise(self._draw_of(each, draws[index]) if draws else None, largest[index])
+                noises[key] = noise = noise.joined(noises.get(key))
+                if noise.may_change(each.measurements[place]):
+                    each.measurements[place] = each.gauge.measure(*operands[index], noise)
+                    is_near = is_near or noise.may_change(each.measurements[place])
+            if not (draws and is_near):
+                break
 
     def _draw_of(self, measured: Measured, draws: Run) -> np.ndarray | None:
         """The hub may have more outputs than are compared, and fewer layers."""

@@ -31,6 +31,11 @@ class Noise:
     draw: np.ndarray | None
     largest_input: float
 
+    def joined(self, other: "Noise | None") -> "Noise":
+        if other is None or other.draw is None or self.draw is None:
+            return self
+        return replace(self, draw=np.maximum(self.draw, other.draw))
+
     def may_change(self, measurement: "Measurement") -> bool:
         """Whether it is worth measuring again. A value that is far beyond all noise fails with it too."""
         if not measurement.beyond or self.draw is None:

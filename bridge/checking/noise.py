@@ -54,7 +54,7 @@ class NoiseModel:
         except UnsupportedError:
             return None
 
-    def draw(self, samples: Sequence[Sample], request: Request, tolerance: Tolerance) -> list[Run] | None:
+    def draw(self, samples: Sequence[Sample], request: Request, tolerance: Tolerance, seed: int) -> list[Run] | None:
         """The distance of each output and watched layer from its value without noise; None if the hub does not run."""
         if (runner := self._runner) is None:
             return None
@@ -65,7 +65,7 @@ class NoiseModel:
         )
         if not runner.wanted(request):
             return None
-        edit = functools.partial(add_noise, tolerance=tolerance)
+        edit = functools.partial(add_noise, tolerance=tolerance, seed=seed)
         try:
             plain = runner.run(samples, request)
             if runner.has_state:
@@ -90,9 +90,9 @@ def _distance(plain: np.ndarray, noisy: np.ndarray) -> np.ndarray:
     return np.nan_to_num(distance, copy=False, posinf=0)
 
 
-def add_noise(graph: onnx.GraphProto, tolerance: Tolerance) -> None:
+def add_noise(graph: onnx.GraphProto, tolerance: Tolerance, seed: int) -> None:
     """The graph must state the type of every tensor. The noisy tensors keep the names."""
-    writer, originals = _Writer(graph, tolerance), list(graph.node)
+    writer, originals = _Writer(graph, tolerance, seed), list(graph.node)
     clean_names: dict[str, str] = {}
     for node in originals:
         floats = [] if writer.jumps(node) else [name for name in node.output if writer.is_float(name)]
@@ -106,13 +106,14 @@ def add_noise(graph: onnx.GraphProto, tolerance: Tolerance) -> None:
 
 
 class _Writer:
-    def __init__(self, graph: onnx.GraphProto, tolerance: Tolerance) -> None:
+    def __init__(self, graph: onnx.GraphProto, tolerance: Tolerance, seed: int) -> None:
         described = (*graph.input, *graph.value_info, *graph.output)
         self.types = {value.name: value.type.tensor_type.elem_type for value in described}
         self.types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
         self.nodes: list[onnx.NodeProto] = []
         # A coarser type rounds by about a tenth of its limit.
         self.least = 0.0 if tolerance.relative == Tolerance.relative else tolerance.relative / 10
+        self.seed = seed
         self.half_weights = tolerance.half_weights
 
     def is_float(self, name: str) -> bool:
@@ -175,7 +176,13 @@ class _Writer:
         return self._op("Cast", noisy, to=code) if is_narrow else noisy
 
     def _random(self, like: str, amount: float) -> str:
-        return self._op("RandomUniformLike", like, low=-amount, high=amount, seed=float(7919 * len(self.nodes) % 2**24))
+        return self._op(
+            "RandomUniformLike",
+            like,
+            low=-amount,
+            high=amount,
+            seed=float(7919 * (len(self.nodes) + 1009 * self.seed) % 2**24),
+        )
 
     def _op(self, kind: str, *operands: str, **attributes: float) -> str:
         result = f"\x01noise{len(self.nodes)}"
