@@ -18,7 +18,7 @@ from benchmarks import peers
 from benchmarks.runtimes import Run, in_ncnn, in_onnxruntime
 from bridge.backends.ncnn.manifest import Manifest
 from bridge.checking.runtimes.base import encoded
-from bridge.hub.model import Port
+from bridge.hub.tensors import Port
 
 Load = Callable[[], Run]
 Convert = Callable[..., bridge.Conversion]

@@ -14,10 +14,10 @@ from bridge.errors import (
 
 if TYPE_CHECKING:
     from bridge.checking.report import Report
-    from bridge.inspection import Inspection, inspect
-    from bridge.pipeline import Conversion, convert, to_onnx
-    from bridge.running import Results, run
-    from bridge.verifying import verify
+    from bridge.commands.convert import Conversion, convert, to_onnx
+    from bridge.commands.inspect import Inspection, inspect
+    from bridge.commands.run import Results, run
+    from bridge.commands.verify import verify
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,15 +40,15 @@ __all__ = [
 
 # Imported on first use, so that `bridge --help` and the worker process start fast.
 _HOMES = {
-    "Conversion": "pipeline",
-    "Inspection": "inspection",
+    "Conversion": "commands.convert",
+    "Inspection": "commands.inspect",
     "Report": "checking.report",
-    "Results": "running",
-    "convert": "pipeline",
-    "inspect": "inspection",
-    "run": "running",
-    "to_onnx": "pipeline",
-    "verify": "verifying",
+    "Results": "commands.run",
+    "convert": "commands.convert",
+    "inspect": "commands.inspect",
+    "run": "commands.run",
+    "to_onnx": "commands.convert",
+    "verify": "commands.verify",
 }
 
 

@@ -12,7 +12,9 @@ from bridge.errors import UsageError
 from bridge.formats import Source, Target
 from bridge.frontends.shapes import input_shapes
 from bridge.hub.editing import walk
-from bridge.hub.model import Hub, Port
+from bridge.hub.model import Hub
+from bridge.hub.semantics import semantics_of
+from bridge.hub.tensors import Port
 from bridge.hub.values import origin_of
 from bridge.options import CheckOptions, Options
 
@@ -36,7 +38,7 @@ def check_quant(hub: Hub, options: Options) -> None:
     """For a hub as its frontend left it."""
     for node in walk(hub.graph) if options.quant in ("qdq", "float") else ():
         origin = origin_of(node)
-        is_from_tosa = "operand_types" in origin.extras
+        is_from_tosa = semantics_of(node).tosa is not None
         if options.quant == "qdq" and is_from_tosa and node.op_type in _INTEGER_LAYERS:
             raise UsageError(
                 f"--quant qdq cannot be honoured: {origin} is TOSA's integer arithmetic, which bridge cannot turn "

@@ -283,6 +283,6 @@ def run(**options: Any) -> Outcome:
 @_reporting
 def ops(name: str | None, markdown: bool) -> Outcome:
     """List the operators that each format supports."""
-    from bridge.support import supported
+    from bridge.commands.ops import supported
 
     return Outcome(supported(name, markdown=markdown))

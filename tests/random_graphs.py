@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 import bridge
+from tests.frontends.tflite.building import Graph, activation, options
 from tests.networks import Network
-from tests.tflite.building import Graph, activation, options
 
 SIZES = 1, 1, 2, 3, 4, 5, 7, 8, 9, 16
 _LARGEST = 20_000  # elements

@@ -119,7 +119,7 @@ def test_an_image_turns_channels_first_even_where_that_costs_a_transpose(tmp_pat
     conversion = check(n.save(tmp_path, *outputs), "onnx", layout="nchw")
     graph = onnx.load(conversion.files[0]).graph
     assert [x.dim_param or x.dim_value for x in graph.input[0].type.tensor_type.shape.dim] == ["batch", 3, 5, 6]
-    assert [port.carried_shape[1:] for port in conversion.outputs] == [(90,), (2, 5, 6), (60,), (3, 6, 5)]
+    assert [port.encoded_shape[1:] for port in conversion.outputs] == [(90,), (2, 5, 6), (60,), (3, 6, 5)]
 
 
 def test_a_layout_is_refused_where_nothing_shows_the_channels(tmp_path):
@@ -142,7 +142,7 @@ def test_a_model_that_has_its_channels_first_keeps_them(tmp_path, to):
     n.op("Conv", n.op("Abs", n.input(1, 3, 5, 6)), n.weights(2, 3, 1, 1))
     source = bridge.convert(n.save(tmp_path), tmp_path, to=to, verify=False).files[0]
     conversion = bridge.convert(source, tmp_path / "first.onnx", layout="nchw", verify=False)
-    assert [port.carried_shape for port in conversion.inputs + conversion.outputs] == [(1, 3, 5, 6), (1, 2, 5, 6)]
+    assert [port.encoded_shape for port in conversion.inputs + conversion.outputs] == [(1, 3, 5, 6), (1, 2, 5, 6)]
     assert conversion.notes == []
 
 

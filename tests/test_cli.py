@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from bridge.cli import main
-from tests.checking.test_two_models import network
+from tests.commands.test_verify import network
 from tests.frontends.tosa.both import saved
 from tests.harness import MODELS
 from tests.networks import Network

@@ -14,10 +14,10 @@ import pytest
 
 import bridge
 from bridge.files import publish, staging
+from tests.frontends.tflite.building import Graph
 from tests.frontends.tosa.both import saved
 from tests.harness import MODELS
 from tests.networks import Network
-from tests.tflite.building import Graph
 from tests.tosa.graphs import Sketch
 
 resource = pytest.importorskip("resource")
@@ -126,7 +126,7 @@ def watch(frame, event, _):
         sys.setprofile(None)
         {way}()
 
-import bridge.checking.conversion, bridge.pipeline
+import bridge.checking.conversion, bridge.commands.convert
 sys.setprofile(watch)
 """
 

@@ -10,13 +10,15 @@ from bridge import __version__
 from bridge.hub.builder import Builder
 from bridge.hub.composites import expand_all
 from bridge.hub.documentation import Remarks
-from bridge.hub.editing import copy_hub, graphs, marked_values, prune, walk
-from bridge.hub.model import Hub, Origin, Probe, Written
+from bridge.hub.editing import copy_hub, graphs, prune, walk
+from bridge.hub.marks import marked_values
+from bridge.hub.model import Hub, Probe, Written
 from bridge.hub.names import Names, readable_name, storable_name
+from bridge.hub.origin import Origin
 from bridge.hub.refusals import refuse
 from bridge.hub.values import constant, data_of, dtype_of, origin_of, shape_of
 from bridge.options import Options
-from bridge.passes.kernels import suit_onnxruntime
+from bridge.passes.onnxruntime_gaps import suit_onnxruntime
 from bridge.passes.opset import replace_newer_operators, respell
 from bridge.text import counted
 

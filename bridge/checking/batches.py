@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bridge.checking.runtimes.base import Request, Run, Runner, Sample, Tensors
-from bridge.hub.model import Port
+from bridge.hub.tensors import Port
 
 BATCH_BYTES = 2**26  # of inner tensors in one run; one that is larger runs alone
 _OPEN_GROWTH = 16  # a tensor with open sizes is taken for at most this many times the largest input

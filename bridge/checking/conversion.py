@@ -104,7 +104,7 @@ class _Check:
                 protect_from_half_precision(target, writer, job.reference, inputs.samples, report)
             comparer = self._comparer(self._hub, target, inputs)
             comparer.tolerance = replace(self._tolerance, half_weights=job.written.has_half_weights)
-            comparer.states = [replace(x.port, name=state_name(x), steps=x.steps) for x in job.prepared.states]
+            comparer.states = [replace(x.port, name=state_name(x), bound=x.bound) for x in job.prepared.states]
             runs = target.run(inputs.samples)
             compare(self._second, comparer, runs, is_informative=inputs.is_informative, detailed=self._options.layers)
 

@@ -14,7 +14,8 @@ from bridge.checking.noise import NoiseModel
 from bridge.checking.report import Difference
 from bridge.checking.runtimes.base import Request, Run, Runner, Sample, Tensors
 from bridge.checking.tolerance import Tolerance, movements
-from bridge.hub.model import Hub, Port
+from bridge.hub.model import Hub
+from bridge.hub.tensors import Port
 from bridge.hub.values import is_float
 
 _MOST_DRAWS = 3
@@ -69,7 +70,7 @@ class Comparer:
     @property
     def is_approximate(self) -> bool:
         ports = [*self.candidate.layers.values(), *self.candidate.outputs, *self.states]
-        return any(port.is_approximate for port in ports)
+        return any(port.bound.is_approximate for port in ports)
 
     def lineage(self, name: str) -> Lineage:
         return self._lineages.get(name, UNKNOWN)

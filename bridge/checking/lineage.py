@@ -9,19 +9,11 @@ import onnx_ir as ir
 
 from bridge.hub import kinds
 from bridge.hub.editing import walk
-from bridge.hub.model import Hub, Port, State
+from bridge.hub.marks import mark_of
+from bridge.hub.model import Hub
 from bridge.hub.quantized import MOVES
-from bridge.hub.values import (
-    data_of,
-    dtype_of,
-    inputs_of,
-    is_float,
-    mark_of,
-    operands_of,
-    scalar_of,
-    shape_of,
-    subgraphs_of,
-)
+from bridge.hub.tensors import Port, State
+from bridge.hub.values import data_of, dtype_of, inputs_of, is_float, operands_of, scalar_of, shape_of, subgraphs_of
 
 
 class Jump(enum.IntEnum):
@@ -134,7 +126,7 @@ def layer_results(hub: Hub) -> list[Port]:
             zeros[value] = node.attributes.get_int("output_zp", 0) if node.op_type == "Rescale" else inherited
             is_clamped = [use.node.op_type for use in value.uses()] == ["Clip"] and not value.is_graph_output()
             if (mark := mark_of(value)) is not None and not (is_clamped and is_narrow_integer(mark.dtype)):
-                found.append(replace(mark, zero_point=zeros[value]))
+                found.append(mark.with_encoding(zero_point=zeros[value]))
     return found
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from bridge.checking.half_precision import LAYER_ERROR
 from bridge.checking.report import UNMEASURED, Difference
 from bridge.checking.tolerance import NOISE_MARGIN, Tolerance, float_limits, noise_allowance, noise_cap, without_masks
-from bridge.hub.model import Port
+from bridge.hub.tensors import Port
 from bridge.hub.values import is_float
 
 # A value that was never rounded lies up to 3/4 of a step from one that was rounded twice.
@@ -78,7 +78,7 @@ class Gauge:
 
     @property
     def is_approximate(self) -> bool:
-        return self.port.is_approximate or self.has_half_weights
+        return self.port.bound.is_approximate or self.has_half_weights
 
     @property
     def takes_noise(self) -> bool:
@@ -120,7 +120,7 @@ class Gauge:
         magnitude = np.abs(expected)
         data = magnitude if is_integer else without_masks(magnitude)
         scale, relative = float(data.max()), self.tolerance.relative_for(port.dtype)
-        steps, declared = (port.steps, port.relative * scale) if self.bounded else (0.0, 0.0)
+        steps, declared = (port.bound.steps, port.bound.relative * scale) if self.bounded else (0.0, 0.0)
         halving = LAYER_ERROR if self.bounded and self.has_half_weights else 0.0
         if self._is_users:
             limits = (self.tolerance.atol or 0) + (self.tolerance.rtol or 0) * magnitude
@@ -153,7 +153,9 @@ class Gauge:
             beyond=beyond,
             off_by_a_step=int(np.count_nonzero(errors > _WHOLE_STEP + declared)) if is_integer else 0,
         )
-        if not (self.is_output or beyond or found.off_by_a_step > port.share * found.count):  # one of many good layers
+        if not (
+            self.is_output or beyond or found.off_by_a_step > port.bound.share * found.count
+        ):  # one of many good layers
             return found
         histogram = _histogram(shown, is_integer, scale)
         return replace(found, products=_products(actual, expected), rows=_rows(actual, expected), histogram=histogram)
@@ -177,7 +179,7 @@ class Gauge:
         deciding = max(measurements, key=lambda m: (m.error / (m.limit + 1e-30) if m.beyond else 0, m.error))
         count, off = sum(each.count for each in measurements), sum(each.off_by_a_step for each in measurements)
         # Rounding moves some values by a step, and a wrong zero point moves them all.
-        if self.bounded and deciding.passed and off > max(_FEW, math.ceil(port.share * count)):
+        if self.bounded and deciding.passed and off > max(_FEW, math.ceil(port.bound.share * count)):
             problem = f"has {off} of {count} values off by a step, too many for rounding"
         agreeing, rows = (sum(column) for column in zip(*(each.rows for each in measurements), strict=True))
         histogram: Counter[str] = Counter()

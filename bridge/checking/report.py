@@ -11,7 +11,7 @@ from bridge.checking.inputs.load import save_samples
 from bridge.checking.runtimes.base import Sample
 from bridge.checking.verdict import Verdict
 from bridge.files import writing
-from bridge.hub.model import Port
+from bridge.hub.tensors import Port
 from bridge.options import PathLike
 from bridge.text import as_columns, counted
 

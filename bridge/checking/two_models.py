@@ -22,7 +22,8 @@ from bridge.checking.tolerance import Tolerance, precision_of
 from bridge.checking.verdict import Verdict
 from bridge.errors import InvalidModelError, UsageError
 from bridge.hub.editing import walk
-from bridge.hub.model import Port, show
+from bridge.hub.shapes import show
+from bridge.hub.tensors import Port
 from bridge.hub.values import dtype_of
 from bridge.options import CheckOptions
 from bridge.progress import announce
@@ -125,7 +126,7 @@ class _Check:
             # Sizes that all differ tell the layout best.
             sample = max(range(len(expected)), key=lambda k: len(set(expected[k].outputs[index].shape)))
             shapes = expected[sample].outputs[index].shape, actual[sample].outputs[place].shape
-            port = dataclasses.replace(first.outputs[index], shape=shapes[0], steps=0.0, relative=0.0)
+            port = dataclasses.replace(first.outputs[index], shape=shapes[0]).with_bound(steps=0.0, relative=0.0)
             other = dataclasses.replace(second.outputs[place], shape=shapes[1])
             if port.quantization is None and (port.dtype.kind, other.dtype.str[1:]) == ("i", f"u{port.dtype.itemsize}"):
                 port = dataclasses.replace(port, dtype=other.dtype)  # TOSA's integers have no sign

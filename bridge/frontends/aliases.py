@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from bridge.hub.builder import Builder
-from bridge.hub.values import mark_of
+from bridge.hub.marks import mark_of
 from bridge.options import Options
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from bridge.errors import UsageError
-from bridge.hub.model import Shape, compatible, show
+from bridge.hub.shapes import Shape, compatible, show
 from bridge.limits import check_size
 from bridge.options import InputShapes, Options
 from bridge.text import counted

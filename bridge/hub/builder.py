@@ -1,7 +1,9 @@
 """Adds nodes to a hub graph. Every result has a type and a shape, and nodes on constants are folded at once."""
 
+import contextlib
+import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,9 @@ import onnx_ir as ir
 from bridge.hub.attributes import make_attributes, plain_attributes
 from bridge.hub.folding import fold
 from bridge.hub.inference import Result, infer
-from bridge.hub.model import COMPOSITE_DOMAIN, Origin
+from bridge.hub.model import COMPOSITE_DOMAIN
+from bridge.hub.origin import Origin
+from bridge.hub.semantics import PLAIN, Semantics, semantics_of
 from bridge.hub.values import (
     attributes_of,
     constant,
@@ -46,9 +50,14 @@ def as_values(operands: Sequence[Operand]) -> list[ir.Value | None]:
 
 
 class Builder:
-    def __init__(self, graph: ir.Graph, origin: Origin, before: ir.Node | None = None) -> None:
+    """Each node that it adds gets the builder's current `origin` and `semantics`."""
+
+    def __init__(
+        self, graph: ir.Graph, origin: Origin, before: ir.Node | None = None, semantics: Semantics = PLAIN
+    ) -> None:
         self.graph = graph
         self.origin = origin
+        self.semantics = semantics
         self.before = before
         self.behind: ir.Node | None = None
 
@@ -56,20 +65,38 @@ class Builder:
     def at(cls, node: ir.Node, like: ir.Node | None = None) -> "Builder":
         """Inserts before `node`, in the name of its source operator or that of `like`."""
         assert isinstance(node.graph, ir.Graph)
-        return cls(node.graph, origin_of(like or node), node)
+        return cls(node.graph, origin_of(like or node), node, semantics_of(like or node))
 
     @classmethod
-    def after(cls, value: ir.Value, origin: Origin, graph: ir.Graph) -> "Builder":
-        """Inserts as soon as `value` exists. An input has no source operator, so it takes `origin`."""
+    def after(cls, value: ir.Value, origin: Origin, graph: ir.Graph, semantics: Semantics = PLAIN) -> "Builder":
+        """Inserts as soon as `value` exists. An input has no source operator, so it takes `origin` and `semantics`."""
         if (node := value.producer()) is None:
-            return cls(graph, origin, next(iter(graph), None))
-        builder = cls(graph, origin_of(node))
+            return cls(graph, origin, next(iter(graph), None), semantics)
+        builder = cls(graph, origin_of(node), semantics=semantics_of(node))
         builder.behind = node
         return builder
 
     def nested(self, inputs: Sequence[ir.Value], name: str) -> "Builder":
         """For a branch or a loop body."""
-        return Builder(new_graph(inputs, name), self.origin)
+        return Builder(new_graph(inputs, name), self.origin, semantics=self.semantics)
+
+    def stand_for(self, node: ir.Node) -> None:
+        """From now on, builds in the name of the source operator of `node`."""
+        self.origin, self.semantics = origin_of(node), semantics_of(node)
+
+    def state(self, **semantics: Any) -> None:
+        """Changes these fields of the semantics, for the nodes that are added from now on."""
+        self.semantics = dataclasses.replace(self.semantics, **semantics)
+
+    @contextlib.contextmanager
+    def in_domain(self) -> Iterator[None]:
+        """Promises that the nodes added meanwhile meet no negative index, and no power that TOSA leaves undefined."""
+        before = self.semantics
+        self.state(in_domain=True)
+        try:
+            yield
+        finally:
+            self.semantics = before
 
     def finish(self, outputs: Sequence[ir.Value]) -> ir.Graph:
         for value in outputs:
@@ -113,7 +140,7 @@ class Builder:
         """A node whose results the caller states."""
         outputs = [new_value(dtype, shape) for dtype, shape in results]
         node = ir.Node(domain, kind, as_values(operands), make_attributes(attributes), outputs=outputs)
-        node.meta["origin"] = self.origin
+        node.meta.update(origin=self.origin, semantics=self.semantics)
         if self.behind is not None:
             self.graph.insert_after(self.behind, node)
             self.behind = node

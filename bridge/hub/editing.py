@@ -8,11 +8,12 @@ import onnx_ir as ir
 
 from bridge.hub.attributes import make_attributes
 from bridge.hub.builder import Builder, new_graph
-from bridge.hub.model import Hub, Port
-from bridge.hub.values import attributes_of, inputs_of, mark_of, outranks, set_mark, subgraphs_of
+from bridge.hub.marks import mark_of, outranks, set_mark
+from bridge.hub.model import Hub
+from bridge.hub.values import attributes_of, inputs_of, subgraphs_of
 
 # Looks at the last node of a pattern. Returns what replaces that node's result, or None to leave it.
-Rule = Callable[[Builder, ir.Node], ir.Value | None]
+Rewrite = Callable[[Builder, ir.Node], ir.Value | None]
 
 
 def graphs(graph: ir.Graph) -> list[ir.Graph]:
@@ -27,11 +28,6 @@ def walk(graph: ir.Graph) -> Iterator[ir.Node]:
     """Every node, nested ones too. The caller may insert and remove nodes meanwhile."""
     for each in graphs(graph):
         yield from each
-
-
-def marked_values(graph: ir.Graph) -> list[tuple[ir.Value, Port]]:
-    """In the order of computing, without those in branches and bodies."""
-    return [(value, mark) for node in graph for value in node.outputs if (mark := mark_of(value))]
 
 
 def redirect(old: ir.Value, new: ir.Value) -> None:
@@ -79,11 +75,11 @@ def prune(graph: ir.Graph) -> None:
         discard(node)
 
 
-def rewrite(graph: ir.Graph, rules: Mapping[str, Sequence[Rule]]) -> None:
-    """Applies to each node the first rule for its kind that fits. The nodes that a rule adds are not visited."""
+def rewrite(graph: ir.Graph, rewrites: Mapping[str, Sequence[Rewrite]]) -> None:
+    """Applies to each node the first rewrite for its kind that fits. The nodes that a rewrite adds are not visited."""
     for node in walk(graph):
-        for rule in rules.get(node.op_type, ()):
-            if (result := rule(Builder.at(node), node)) is not None:
+        for attempt in rewrites.get(node.op_type, ()):
+            if (result := attempt(Builder.at(node), node)) is not None:
                 replace(node, [result])
                 break
 

@@ -12,7 +12,8 @@ import onnx_ir as ir
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.hub import kinds
 from bridge.hub.attributes import make_attributes
-from bridge.hub.model import OPSET, Shape, show
+from bridge.hub.model import OPSET
+from bridge.hub.shapes import Shape, show
 from bridge.hub.values import FLOAT32, data_of, dtype_of, is_float, shape_of
 
 Result = tuple[np.dtype, Shape]

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from bridge.hub.marks import mark_of
 from bridge.hub.model import Hub
-from bridge.hub.values import mark_of, origin_of
+from bridge.hub.values import origin_of
 
 
 class Names:

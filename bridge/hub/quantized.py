@@ -1,15 +1,9 @@
 """The QDQ form of a quantized operator: DequantizeLinear, float operators, QuantizeLinear.
 
-A source that computes in integers says so in its `Origin.extras`, which all nodes of the operator share:
-
-    kernel       the integer kernel that it runs, as `passes.integer` names it; other keys are that kernel's parameters
-    unsigned     its tensors are uint8, whose kernels may round in another way
-    integer_only the float form is too far from the kernel to stand for it
-    dynamic      float data meets 8-bit weights, and is quantized "symmetric" or "asymmetric" at run time
-    recurrent    it feeds its own results back, step after step
+A source that computes in integers names its `IntegerKernel` in the semantics of the QuantizeLinear.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -17,8 +11,10 @@ import onnx_ir as ir
 from bridge.hub import kinds
 from bridge.hub.builder import Builder
 from bridge.hub.fixed_point import round_away
-from bridge.hub.model import Hub, nearest_codes
-from bridge.hub.values import FLOAT32, data_of, dtype_of, input_at, inputs_of, limits_of, mark_of, rank_of, shape_of
+from bridge.hub.marks import mark_of
+from bridge.hub.model import Hub
+from bridge.hub.tensors import quantize_array
+from bridge.hub.values import FLOAT32, data_of, dtype_of, input_at, inputs_of, limits_of, rank_of, shape_of
 
 # These give the same on codes as on the numbers that the codes stand for. Concat, Max and Min read all their operands.
 MOVES = kinds.RESHAPES | frozenset(
@@ -59,7 +55,7 @@ class Affine:
         same_numbers = np.array_equal(self.scale, other.scale) and np.array_equal(self.zero_point, other.zero_point)
         return same_numbers and self.dtype == other.dtype and (not self.per_channel or self.axis == other.axis)
 
-    def code(self, real: float) -> int:
+    def nearest(self, real: float) -> int:
         """The nearest code, with ties away from zero."""
         with np.errstate(over="ignore"):
             return int(np.clip(round_away(np.float32(real) / self.scale) + self.zero, *self.limits))
@@ -69,9 +65,9 @@ class Affine:
         shape = [-1] + [1] * (rank - 1 - self.axis) if self.per_channel else []
         return self.scale.reshape(shape), self.zero_point.astype(np.float32).reshape(shape)
 
-    def codes(self, real: np.ndarray) -> np.ndarray:
+    def quantized(self, real: np.ndarray) -> np.ndarray:
         """As QuantizeLinear gives them, with ties to even."""
-        return nearest_codes(real, *self.spread(real.ndim), self.dtype)
+        return quantize_array(real, *self.spread(real.ndim), self.dtype)
 
     def real(self, codes: np.ndarray) -> np.ndarray:
         scale, zero_point = self.spread(codes.ndim)
@@ -116,7 +112,7 @@ def moved_positions(node: ir.Node) -> list[int]:
     return [0, 2] if node.op_type == "Pad" and input_at(node, 2) is not None else [0]
 
 
-def declare_outputs(hub: Hub) -> None:
+def bound_outputs(hub: Hub) -> None:
     """An output may be as far off as the tensors that it only rearranges, since those steps may be dropped."""
     for index, port in enumerate(hub.outputs):
         value, marks = hub.graph.outputs[index], []
@@ -126,6 +122,6 @@ def declare_outputs(hub: Hub) -> None:
             if node.op_type not in MOVES:
                 break
             value = inputs_of(node)[0]
-        steps = max((mark.steps for mark in marks), default=0.0)
-        relative = max((mark.relative for mark in marks), default=0.0)
-        hub.outputs[index] = replace(port, steps=steps, relative=relative)
+        steps = max((mark.bound.steps for mark in marks), default=0.0)
+        relative = max((mark.bound.relative for mark in marks), default=0.0)
+        hub.outputs[index] = port.with_bound(steps=steps, relative=relative)

@@ -3,7 +3,6 @@
 A constant is a value with data and no producer. It belongs to no graph until the hub is exported.
 """
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any, cast
@@ -13,7 +12,9 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.hub.model import Origin, Port, Shape
+from bridge.hub.marks import mark_of
+from bridge.hub.origin import Origin
+from bridge.hub.shapes import Shape
 
 FLOAT32 = np.dtype(np.float32)
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -136,29 +137,6 @@ def origin_of(node: ir.Node) -> Origin:
     return node.meta["origin"]
 
 
-def in_domain(value: ir.Value) -> ir.Value:
-    """Promises that the node which makes `value` meets no negative index, or no power that TOSA leaves undefined."""
-    if (node := value.producer()) is not None:
-        origin = origin_of(node)
-        node.meta["origin"] = dataclasses.replace(origin, extras={**origin.extras, "in_domain": True})
-    return value
-
-
-def mark_of(value: ir.Value) -> Port | None:
-    """The source tensor that this value still carries, if any. Verification compares the two."""
-    return value.meta.get("mark")
-
-
-def set_mark(value: ir.Value, port: Port | None) -> None:
-    if value.producer() is not None:
-        value.meta["mark"] = port
-
-
-def outranks(mark: Port, kept: Port | None) -> bool:
-    """Whether `mark` takes the place of `kept` where two tensors become one. An approximate mark must not be lost."""
-    return kept is None or (mark.is_approximate and not kept.is_approximate)
-
-
 def producer(value: ir.Value | None, *kinds: str) -> ir.Node | None:
     node = None if value is None else value.producer()
     return node if node is not None and (not kinds or node.op_type in kinds) else None
@@ -170,7 +148,7 @@ def sole_consumer(value: ir.Value, *kinds: str) -> ir.Node | None:
     Approximate tensors must stay: verification corrects them before their error can spread.
     """
     uses, mark = value.uses(), mark_of(value)
-    if len(uses) != 1 or value.is_graph_output() or (mark is not None and mark.is_approximate):
+    if len(uses) != 1 or value.is_graph_output() or (mark is not None and mark.bound.is_approximate):
         return None
     node = next(iter(uses)).node
     return node if node.graph is value.graph and (not kinds or node.op_type in kinds) else None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bridge.errors import UnsupportedError
-from bridge.hub.model import Shape, show
+from bridge.hub.shapes import Shape, show
 from bridge.mlir.spelling import DTYPES, NEAREST
 from bridge.mlir.syntax import Named, Symbol
 from bridge.tosa.graph import DType, Operator, Tensor

@@ -9,9 +9,9 @@ import numpy as np
 
 from bridge import limits
 from bridge.errors import Blocker
-from bridge.hub.model import compatible, merge
 from bridge.hub.names import Names
 from bridge.hub.refusals import refuse
+from bridge.hub.shapes import compatible, merge
 from bridge.mlir import elements, tosa_eras
 from bridge.mlir.forms import RETYPING
 from bridge.mlir.program import Program

@@ -1,1 +1,1 @@
-"""Rewrites of the hub, one to a file or folder. Each edits it in place; `bridge.recipes` puts them in order."""
+"""Rewrites of the hub, one to a file or folder. Each edits it in place; `bridge.pipelines` puts them in order."""

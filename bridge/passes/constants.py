@@ -10,6 +10,7 @@ from bridge.hub.composites import expand
 from bridge.hub.editing import replace, walk
 from bridge.hub.folding import fold
 from bridge.hub.model import COMPOSITE_DOMAIN, Hub
+from bridge.hub.semantics import semantics_of
 from bridge.hub.values import attributes_of, constant, data_of, dtype_of, inputs_of, origin_of, shape_of
 
 
@@ -27,7 +28,7 @@ def _expanded(node: ir.Node) -> list[ir.Value]:
     """The builder folds as it goes. It gets copies, so that a failed attempt leaves no readers on the operands."""
     operands = [None if value is None else constant(data_of(value), name=value.name) for value in node.inputs]
     with contextlib.suppress(UnsupportedError):  # the backend lists it among the refusals
-        return expand(Builder(new_graph(), origin_of(node)), node, operands)
+        return expand(Builder(new_graph(), origin_of(node), semantics=semantics_of(node)), node, operands)
     return []
 
 

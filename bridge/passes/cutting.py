@@ -8,9 +8,12 @@ import onnx_ir as ir
 
 from bridge.errors import Blocker, UsageError
 from bridge.hub.builder import Builder
-from bridge.hub.editing import marked_values, prune, walk
-from bridge.hub.model import Hub, Origin, Port, State
-from bridge.hub.quantized import declare_outputs
+from bridge.hub.editing import prune, walk
+from bridge.hub.marks import marked_values
+from bridge.hub.model import Hub
+from bridge.hub.origin import Origin
+from bridge.hub.quantized import bound_outputs
+from bridge.hub.tensors import Port, State
 from bridge.hub.values import inputs_of, origin_of, subgraphs_of
 
 _LONGEST_SUGGESTION = 16  # tensors
@@ -35,7 +38,7 @@ def cut(hub: Hub, wanted: Sequence[str]) -> None:
         if old not in needed:
             graph.inputs.remove(old)
     hub.outputs, hub.states = [known[name][1] for name in names], [state for state, _, _ in kept]
-    declare_outputs(hub)
+    bound_outputs(hub)
 
 
 def _resolved(wanted: Sequence[str], known: Collection[str]) -> list[str]:

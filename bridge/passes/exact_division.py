@@ -17,6 +17,7 @@ from bridge.hub.builder import Builder, Operand
 from bridge.hub.editing import replace, walk
 from bridge.hub.model import Hub
 from bridge.hub.quantized import MOVES
+from bridge.hub.semantics import add_hints, hints_of
 from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, inputs_of, is_float, scalar_of
 
 MEANS = frozenset({"AveragePool", "GlobalAveragePool", "Mean", "ReduceMean"})
@@ -71,7 +72,7 @@ def _is_repeatable(node: ir.Node) -> bool:
 def keep_roundings(hub: Hub) -> None:
     """Sets `rounds_alone` on the nodes before ties. Merging one with its neighbour would drop a rounding."""
     for node in _before_ties(hub):
-        node.meta["rounds_alone"] = True
+        add_hints(node, rounds_alone=True)
 
 
 def divide_exactly(hub: Hub, *, keeps_infinities: bool) -> None:
@@ -79,7 +80,7 @@ def divide_exactly(hub: Hub, *, keeps_infinities: bool) -> None:
     for node in list(walk(hub.graph)):
         if (
             node.op_type in ("Div", "Reciprocal")
-            and node.meta.get("rounds_alone")
+            and hints_of(node).rounds_alone
             and dtype_of(node.outputs[0]) == FLOAT32
         ):
             x, y = [constant(1, FLOAT32), *inputs_of(node)][-2:]
@@ -90,7 +91,7 @@ class _Unmerged(Builder):
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> ir.Value:
         result = super().op(kind, *operands, **attributes)
         if (node := result.producer()) is not None:
-            node.meta["rounds_alone"] = True
+            add_hints(node, rounds_alone=True)
         return result
 
 

@@ -14,9 +14,10 @@ import onnx_ir as ir
 from bridge.hub import kinds
 from bridge.hub.builder import Builder
 from bridge.hub.editing import replace
+from bridge.hub.marks import mark_of, set_mark
 from bridge.hub.model import Hub
 from bridge.hub.quantized import MOVES
-from bridge.hub.values import FLOAT32, clip_limits, data_of, dtype_of, inputs_of, mark_of, scalar_of, set_mark
+from bridge.hub.values import FLOAT32, clip_limits, data_of, dtype_of, inputs_of, scalar_of
 
 _TINY, _HUGE = float(np.finfo(np.float32).tiny), 1e38
 _DOMAINS = {"Acos": (-1.0, 1.0), "Asin": (-1.0, 1.0), "Sqrt": (0.0, _HUGE)}
@@ -63,7 +64,7 @@ def _unmark(result: ir.Value, is_hidden: Callable[[ir.Value], bool], done: set[i
     while pending:
         if (value := pending.pop()) not in done and is_hidden(value):
             done.add(value)
-            if (mark := mark_of(value)) is not None and not mark.is_approximate:
+            if (mark := mark_of(value)) is not None and not mark.bound.is_approximate:
                 set_mark(value, None)
             pending += [each for use in value.uses() for each in use.node.outputs]
 

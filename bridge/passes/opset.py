@@ -10,7 +10,7 @@ import onnx_ir as ir
 from bridge.errors import Blocker
 from bridge.hub import kinds
 from bridge.hub.builder import Builder
-from bridge.hub.editing import Rule, rewrite, set_attributes, set_inputs, walk
+from bridge.hub.editing import Rewrite, rewrite, set_attributes, set_inputs, walk
 from bridge.hub.inference import schema_of
 from bridge.hub.model import Hub
 from bridge.hub.refusals import blocker
@@ -227,7 +227,7 @@ def _any_or_all(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 # For the opsets before each of these.
-_WORKAROUNDS: dict[int, dict[str, Sequence[Rule]]] = {
+_WORKAROUNDS: dict[int, dict[str, Sequence[Rewrite]]] = {
     18: {"BitwiseAnd": [_low_bits], "BitwiseNot": [_complement], "BitwiseXor": [_top_bit], "Pad": [_pad_every_axis]},
     20: {"ReduceMax": [_any_or_all], "ReduceMin": [_any_or_all]},
 }

@@ -7,22 +7,21 @@ import onnx_ir as ir
 
 from bridge.hub import kinds
 from bridge.hub.builder import Builder
-from bridge.hub.editing import Rule, graphs, replace, rewrite, walk
-from bridge.hub.model import Hub, Shape, inverse
+from bridge.hub.editing import Rewrite, graphs, replace, rewrite, walk
+from bridge.hub.marks import mark_of, outranks, set_mark
+from bridge.hub.model import Hub
+from bridge.hub.shapes import Shape, inverse
 from bridge.hub.values import (
     attributes_of,
     axes_of,
     dtype_of,
     inputs_of,
     is_static,
-    mark_of,
-    outranks,
     pads_of,
     perm_of,
     private_producer,
     producer,
     scalar_of,
-    set_mark,
     shape_of,
     slices_of,
 )
@@ -55,7 +54,7 @@ def _lift_marks(graph: ir.Graph) -> None:
         x, y = inputs_of(node)[0], node.outputs[0]
         if x.producer() is None or not outranks(mark, mark_of(x)):
             continue
-        if node.op_type == "Transpose" and mark.carried_shape == shape_of(y):
+        if node.op_type == "Transpose" and mark.encoded_shape == shape_of(y):
             set_mark(x, mark.transposed(inverse(perm_of(node))))
         elif node.op_type != "Transpose" and is_static(x) and None not in mark.shape:
             set_mark(x, mark)
@@ -165,7 +164,7 @@ def _share_repeats(graph: ir.Graph) -> None:
                 seen[key] = node.outputs[0]
 
 
-_RULES: dict[str, Sequence[Rule]] = {
+_RULES: dict[str, Sequence[Rewrite]] = {
     **dict.fromkeys(kinds.RESHAPES, (_merge_reshapes,)),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), (_neutral_operand,)),
     "Cast": [_merge_casts],

@@ -6,21 +6,22 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub.builder import Builder
-from bridge.hub.editing import Rule, rewrite
+from bridge.hub.editing import Rewrite, rewrite
 from bridge.hub.model import Hub
-from bridge.hub.values import attributes_of, dtype_of, inputs_of, is_float, origin_of
+from bridge.hub.semantics import semantics_of
+from bridge.hub.values import attributes_of, dtype_of, inputs_of, is_float
 
 # Its last argument says whether NaN propagates, or is ignored.
 Spelling = Callable[[Builder, ir.Node, bool], ir.Value]
 
 
-def spell_out_nan_modes(hub: Hub) -> None:
+def express_nan_modes(hub: Hub) -> None:
     rewrite(hub.graph, {kind: [_rule(spelling)] for kind, spelling in _SPELLINGS.items()})
 
 
-def _rule(spelling: Spelling) -> Rule:
+def _rule(spelling: Spelling) -> Rewrite:
     def rule(b: Builder, node: ir.Node) -> ir.Value | None:
-        mode = origin_of(node).extras.get("nan_mode")
+        mode = semantics_of(node).nan_mode
         if mode is None or not is_float(dtype_of(inputs_of(node)[0])):
             return None
         return spelling(b, node, mode == "PROPAGATE")

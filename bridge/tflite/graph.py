@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bridge.errors import UsageError
-from bridge.hub.model import Shape
+from bridge.hub.shapes import Shape
 from bridge.tflite.schema import TensorType
 
 

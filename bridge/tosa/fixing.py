@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bridge.errors import InvalidModelError, UsageError
-from bridge.hub.model import Shape, compatible, merge, show
+from bridge.hub.shapes import Shape, compatible, merge, show
 from bridge.tosa.graph import Block, Graph, Operator, Tensor
 from bridge.tosa.shapes import infer_shapes, is_static
 from bridge.tosa.validation import check_tensor, validate

@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from bridge.hub.model import Shape
+from bridge.hub.shapes import Shape
 
 
 class DType(Enum):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bridge.hub.model import compatible, show
+from bridge.hub.shapes import compatible, show
 from bridge.tosa.graph import DType, Operator, Tensor
 from bridge.tosa.signatures import broken, named_inputs, require
 

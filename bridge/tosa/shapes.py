@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from bridge.errors import UnsupportedError
-from bridge.hub.model import Shape, compatible, merge, show
+from bridge.hub.shapes import Shape, compatible, merge, show
 from bridge.tosa.graph import Operator, Tensor
 from bridge.tosa.signatures import broken, check_arguments, require
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bridge.errors import InvalidModelError
-from bridge.hub.model import show
+from bridge.hub.shapes import show
 from bridge.tosa.graph import Block, DType, Operator, Tensor
 from bridge.tosa.operators import ENUMS, OPERATORS, Operand
 

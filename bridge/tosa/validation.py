@@ -2,7 +2,7 @@
 
 from bridge import limits
 from bridge.errors import InvalidModelError, UnsupportedError
-from bridge.hub.model import compatible, show
+from bridge.hub.shapes import compatible, show
 from bridge.tosa.graph import Block, DType, Graph, Operator, Tensor
 from bridge.tosa.operators import OPERATORS
 from bridge.tosa.rules import check_rules, match_lists

@@ -4,7 +4,7 @@ import pytest
 
 import bridge
 from bridge.checking import batches
-from tests.checking.test_two_models import converted, network
+from tests.commands.test_verify import converted, network
 from tests.harness import MODELS
 
 

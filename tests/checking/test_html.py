@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import bridge
-from tests.checking.test_two_models import network
+from tests.commands.test_verify import network
 
 HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=2</script>'
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import bridge
-from bridge import recipes
+from bridge import pipelines
 from bridge.files import open_model
 from bridge.formats import TARGETS, load
 from bridge.options import Options
@@ -90,14 +90,14 @@ def test_verify(tmp_path, build, to):
 @pytest.mark.parametrize("build", [detector, attention])
 def test_convert(tmp_path, monkeypatch, build, to, options):
     """The fault stands for one in a pass: the target is made from another model than the source."""
-    right, prepare = saved(tmp_path, build), recipes.RECIPES[to]
+    right, prepare = saved(tmp_path, build), pipelines.PIPELINES[to]
 
     def report(fault):
         def with_fault(hub, options):
             hub.graph = load(open_model(saved(tmp_path, build, fault)), None, Options(static=True))[1].graph
             prepare(hub, options)
 
-        monkeypatch.setitem(recipes.RECIPES, to, with_fault if fault else prepare)
+        monkeypatch.setitem(pipelines.PIPELINES, to, with_fault if fault else prepare)
         try:
             bridge.convert(right, tmp_path / f"out{TARGETS[to].suffixes[0]}", **options)
         except bridge.VerificationError as error:

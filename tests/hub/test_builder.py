@@ -5,7 +5,7 @@ import pytest
 
 import bridge
 from bridge.hub.builder import Builder, new_graph
-from bridge.hub.model import Origin
+from bridge.hub.origin import Origin
 from bridge.hub.values import FLOAT32, constant, new_value
 
 

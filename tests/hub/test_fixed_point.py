@@ -9,8 +9,8 @@ import pytest
 from bridge.hub import fixed_point
 from bridge.hub.builder import Builder, new_graph
 from bridge.hub.composites import expand
-from bridge.hub.model import Origin
-from bridge.hub.multiplying import round_away, times
+from bridge.hub.origin import Origin
+from bridge.hub.requantize import round_away, times
 from bridge.hub.values import constant, data_of
 
 

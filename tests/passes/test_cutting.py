@@ -6,10 +6,10 @@ import pytest
 
 import bridge
 from bridge.tosa.graph import DType, Operator, Tensor
+from tests.frontends.tflite.building import Graph
 from tests.frontends.tosa.both import saved
 from tests.harness import MODELS, check, operators
 from tests.networks import Network
-from tests.tflite.building import Graph
 from tests.tosa import graphs
 
 

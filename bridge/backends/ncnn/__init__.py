@@ -26,11 +26,15 @@ from bridge.backends.ncnn.manifest import Manifest, StateBlobs, companions
 from bridge.backends.ncnn.net import Blob, Net, natural
 from bridge.backends.ncnn.param_writer import NcnnWritten, ParamWriter
 from bridge.errors import UnsupportedError
-from bridge.hub.editing import marked_values
-from bridge.hub.model import Hub, Origin, Port, Probe, Written, show
+from bridge.hub.marks import marked_values, outranks
+from bridge.hub.model import Hub, Probe, Written
 from bridge.hub.names import Names
+from bridge.hub.origin import Origin
 from bridge.hub.refusals import refuse
-from bridge.hub.values import FLOAT32, dtype_of, is_float, limits_of, outranks, shape_of, static_shape
+from bridge.hub.semantics import PLAIN, hints_of
+from bridge.hub.shapes import show
+from bridge.hub.tensors import Port
+from bridge.hub.values import FLOAT32, dtype_of, is_float, limits_of, shape_of, static_shape
 from bridge.options import OLDEST_NCNN, Options
 from bridge.passes.exact_division import MEANS
 from bridge.text import counted
@@ -85,23 +89,23 @@ def has_layer(node: ir.Node) -> bool:
         return recurrent.is_native(node)
     if node.op_type == "Sign":  # that of integers needs the steps whose ranges are known
         return is_float(dtype_of(node.outputs[0]))
-    if node.op_type in MEANS and node.meta.get("rounds_alone"):  # ncnn's own multiply by a reciprocal
+    if node.op_type in MEANS and hints_of(node).rounds_alone:  # ncnn's own multiply by a reciprocal
         return False
     is_dilated_pool = node.op_type.endswith("Pool") and set(node.attributes.get_ints("dilations", [1])) != {1}
     return node.op_type in LAYERS and not is_dilated_pool
 
 
 def _lower(hub: Hub, release: str | None) -> tuple[Net, list[Blob], list[Blob], dict[Blob, Port]]:
-    b, graph = Lowering(release, holds_integers=hub.needs_fp32), hub.graph
+    b, graph = Lowering(release, holds_integers=hub.holds_integers), hub.graph
     inputs = [b.add_input(value) for value in graph.inputs if is_holdable(value)]
     refuse(b.run(graph), "ncnn")
     states = [state.name for state in hub.states]
     _require_blobs([*(port.name for port in hub.inputs), *states], graph.inputs)
     _require_blobs([*(port.name for port in hub.outputs), *states], graph.outputs)
-    b.origin = Origin("interface", "output")
+    b.origin, b.semantics = Origin("interface", "output"), PLAIN
     outputs = [b.blob(value, natural(static_shape(value))) for value in graph.outputs]
     marks = _marks_by_blob(b, graph)
-    approximate = {blob for blob, port in marks.items() if port.is_approximate}
+    approximate = {blob for blob, port in marks.items() if port.bound.is_approximate}
     b.net.prune(outputs)
     b.net.fuse_activations(approximate | set(outputs))
     return b.net, inputs, b.net.split(outputs), marks

@@ -9,7 +9,8 @@ from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.backends.ncnn.net import MAX_RANK, Blob, Params, Weights, natural
 from bridge.backends.ncnn.unary import per_channel, unary
 from bridge.hub.inference import broadcast
-from bridge.hub.regrouping import run_indices, runs_of
+from bridge.hub.semantics import hints_of
+from bridge.hub.shapes import run_indices, runs_of
 from bridge.hub.values import (
     constant,
     data_of,
@@ -58,7 +59,7 @@ def _scale(b: Lowering, x: ir.Value, factors: np.ndarray, biases: np.ndarray | N
 def _term(x: ir.Value) -> tuple[ir.Value, ir.Value | None]:
     """`x` as a tensor and a constant factor. The layer that made the product is dropped if it loses its reader."""
     product = private_producer(x, "Mul")
-    for tensor, factor in either_order(product) if product and not product.meta.get("rounds_alone") else ():
+    for tensor, factor in either_order(product) if product and not hints_of(product).rounds_alone else ():
         if (data := data_of(factor)) is not None and np.isfinite(data).all() and shape_of(tensor) == shape_of(x):
             return tensor, factor
     return x, None
@@ -97,7 +98,7 @@ def _multiply(b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
     if x is y:
         return unary("Square", b, x)
     x, y = (y, x) if data_of(x) is not None else (x, y)
-    total = None if b.holds_integers or b.source.meta.get("rounds_alone") else private_producer(x, "Add")
+    total = None if b.holds_integers or hints_of(b.source).rounds_alone else private_producer(x, "Add")
     parts = inputs_of(total) if total else []
     if parts and (number := scalar_of(y)) and all(data_of(v) is None and shape_of(v) == b.result_shape for v in parts):
         return _weighted_sum(b, parts, number)
@@ -139,7 +140,7 @@ def _power_of_any_base(b: Lowering, x: ir.Value, y: ir.Value, exponent: float | 
     power = b.value(binary("Pow", b, b.op("Add", b.op("Abs", x), is_zero), y), b.result_shape)
     vanishes = b.op("Mul", is_zero, b.cast(b.op("Greater", y, 0), np.float32))
     power = b.op("Mul", power, b.op("Sub", 1, vanishes))
-    if b.origin.extras.get("in_domain") or (exponent is not None and exponent % 2 != 1):
+    if b.semantics.in_domain or (exponent is not None and exponent % 2 != 1):
         return power
     is_odd = b.op("Sub", y, b.op("Mul", b.op("Floor", b.op("Mul", y, 0.5)), 2))
     is_negative = b.op("Mul", b.cast(b.op("Less", x, 0), np.float32), is_odd)

@@ -37,7 +37,7 @@ def _pick(b: Lowering, rows: ir.Value, indices: ir.Value, first: int = 0) -> ir.
 def _from_start(b: Lowering, indices: ir.Value, length: int | np.ndarray) -> ir.Value:
     """As floats, with the negative ones counted from the start."""
     indices = b.cast(indices, np.float32)
-    if b.origin.extras.get("in_domain"):
+    if b.semantics.in_domain:
         return indices
     is_negative = b.cast(b.op("Less", indices, 0), np.float32)
     return b.op("Add", indices, b.op("Mul", is_negative, np.asarray(length, np.float32)))

@@ -16,10 +16,11 @@ from bridge.errors import Blocker, UnsupportedError
 from bridge.hub.builder import Builder, Operand, new_graph
 from bridge.hub.composites import EXPANSIONS
 from bridge.hub.inference import Result
-from bridge.hub.model import Origin, Shape, show
+from bridge.hub.origin import Origin
 from bridge.hub.refusals import blocker
 from bridge.hub.registry import Registry
-from bridge.hub.regrouping import Sizes, merged, own_axes
+from bridge.hub.semantics import hints_of
+from bridge.hub.shapes import Shape, Sizes, merged, own_axes, show
 from bridge.hub.values import (
     FLOAT32,
     LARGEST_FLOAT32,
@@ -28,7 +29,6 @@ from bridge.hub.values import (
     dtype_of,
     inputs_of,
     new_value,
-    origin_of,
     shape_of,
     static_shape,
 )
@@ -65,7 +65,7 @@ class Lowering(Builder):
     def run(self, graph: ir.Graph) -> list[Blocker]:
         blockers = []
         for node in graph:
-            self.origin = origin_of(node)
+            self.stand_for(node)
             try:
                 self._lower(node)
             except UnsupportedError as error:
@@ -199,7 +199,7 @@ def _require_numbers(data: np.ndarray) -> None:
 
 def _require_floats(node: ir.Node) -> None:
     """Booleans are 0 and 1. Integers are left only as indices, or where the pass that carries them gave up."""
-    if reason := node.meta.get("stays_integer"):
+    if reason := hints_of(node).stays_integer:
         raise UnsupportedError(f"{reason}; ncnn computes in float32, and the ONNX and TOSA targets keep integers")
     for value in [*(value for value in inputs_of(node) if data_of(value) is None), *node.outputs]:
         _require_holdable(shape_of(value))

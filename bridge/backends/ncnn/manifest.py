@@ -11,7 +11,8 @@ import onnx_ir as ir
 
 from bridge.backends.ncnn.fields import Fields
 from bridge.errors import InvalidModelError, UnsupportedError
-from bridge.hub.model import Port, Probe
+from bridge.hub.model import Probe
+from bridge.hub.tensors import Encoding, Port
 
 VERSION = 1
 _FLOAT32 = np.dtype(np.float32)
@@ -104,7 +105,7 @@ def _blob(entry: Fields) -> Probe:
     entry.require("scale", scale != 0, "not be 0")
     quantization = (scale, int(zero_point)) if (scale, zero_point) != (1, 0) else None
     name, dtype = entry.text("name"), _DTYPES[entry.text("dtype")]
-    port = Port(name, dtype, shape, quantization=quantization, perm=perm, scale=scale, zero_point=zero_point)
+    port = Port(name, dtype, shape, quantization=quantization, encoding=Encoding(perm, scale, zero_point))
     return Probe(port, entry.text("blob"), _FLOAT32, blob_shape)
 
 

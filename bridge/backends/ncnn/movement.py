@@ -11,7 +11,7 @@ from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
 from bridge.backends.ncnn.net import MAX_RANK, Blob, Layer, Params, natural
 from bridge.errors import UnsupportedError
 from bridge.hub import kinds
-from bridge.hub.regrouping import Sizes, own_axes, run_indices, runs_of
+from bridge.hub.shapes import Sizes, own_axes, run_indices, runs_of
 from bridge.hub.values import (
     constant,
     dtype_of,

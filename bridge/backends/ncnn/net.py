@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bridge.hub.regrouping import Sizes
+from bridge.hub.shapes import Sizes
 
 MAX_RANK = 4
 

@@ -12,7 +12,7 @@ from bridge.backends.ncnn.net import Blob, Params
 from bridge.backends.ncnn.pooling import AVERAGE, MAXIMUM, global_pool
 from bridge.errors import UnsupportedError
 from bridge.hub.builder import END
-from bridge.hub.regrouping import runs_of
+from bridge.hub.shapes import runs_of
 from bridge.hub.values import LARGEST_FLOAT32, axes_of, rank_of, required_ints, static_shape
 
 _CODES = {"ReduceSum": 0, "ReduceMean": 3, "ReduceMax": 4, "ReduceMin": 5, "ReduceProd": 6}

@@ -11,7 +11,7 @@ from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.backends.ncnn.net import Blob, Params
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.resize import grids_of
-from bridge.hub.sampling import resized_axes
+from bridge.hub.resize_grid import resized_axes
 from bridge.hub.values import constant, static_shape
 
 _INTERP_TYPES = {"nearest": 1, "linear": 2, "cubic": 3}

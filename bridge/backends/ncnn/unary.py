@@ -9,6 +9,7 @@ import onnx_ir as ir
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
 from bridge.backends.ncnn.net import Blob, Params, Weights
 from bridge.errors import UnsupportedError
+from bridge.hub.semantics import hints_of
 from bridge.hub.values import (
     FLOAT32,
     LARGEST_FLOAT32,
@@ -145,5 +146,5 @@ def _cast(b: Lowering, x: ir.Value, *, to: int, saturate: int = 1) -> Blob | ir.
     x = b.value(b.blob(x), static_shape(x)) if old != FLOAT32 else x
     if new == np.bool_ and old != new:
         return b.op("Greater", b.op("Abs", x), 0)
-    is_whole = old != FLOAT32 or b.source.meta.get("is_whole")
+    is_whole = old != FLOAT32 or hints_of(b.source).is_whole
     return unary("Trunc", b, x) if new.kind in "iu" and not is_whole else x

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier
 from bridge.errors import UnsupportedError
 from bridge.hub.editing import graphs, walk
-from bridge.hub.values import data_of, dtype_of, inputs_of, mark_of, shape_of
+from bridge.hub.marks import mark_of
+from bridge.hub.values import data_of, dtype_of, inputs_of, shape_of
 from bridge.tosa.graph import Block, DType, Operator, Tensor
 
 
@@ -47,7 +48,7 @@ def _custom(
 ) -> list[Tensor]:
     inputs = [
         e.take(value) if (data := data_of(value)) is None else e.const(data, dtype, value.name or "")
-        for value, dtype in zip(operands, e.extras["operand_types"], strict=True)
+        for value, dtype in zip(operands, e.stated.operand_types, strict=True)
     ]
     outputs = [Tensor("", _declared(value), shape_of(value)) for value in e.node.outputs]
     names = {"operator_name": operator_name, "domain_name": domain_name}

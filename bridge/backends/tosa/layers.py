@@ -1,6 +1,6 @@
 """Convolutions, pooling, resizing, matrix products and transforms.
 
-The kinds that end in `Last` have their channels last and TOSA's layout of weights; see `bridge.passes.channels_last`.
+The kinds that end in `Last` have their channels last and TOSA's layout of weights; see `put_channels_last`.
 """
 
 import math
@@ -31,7 +31,7 @@ def _pairs(pads: Ints) -> tuple[int, ...]:
 
 def _accumulator(e: Lowering, x: Tensor) -> DType:
     if x.dtype is DType.FP16:
-        return e.extras.get("acc_type", DType.FP32)
+        return e.stated.acc_type or DType.FP32
     return _WIDER.get(x.dtype, DType.FP32)
 
 
@@ -68,7 +68,7 @@ def _convolve(e: Lowering, kind: str, factors: _Factors, bias: ir.Value | None, 
     if (tile := e.producer(start, "TILE")) is not None and tile.inputs[0].shape == (1,):  # a bias broadcasts by itself
         start = tile.inputs[0]
     zeros = e.zero_point(input_zp, x), e.zero_point(weight_zp, weight)
-    accuracy = {"local_bound": bool(e.extras.get("local_bound")), "acc_type": _accumulator(e, x)}
+    accuracy = {"local_bound": e.stated.local_bound, "acc_type": _accumulator(e, x)}
     return e.op(kind, x, weight, start, *zeros, to=dtype, **{k: tuple(v) for k, v in window.items()}, **accuracy)
 
 
@@ -208,4 +208,4 @@ def _with_one_batch_axis(e: Lowering, first: Tensor, second: Tensor) -> tuple[Te
 def _fft(e: Lowering, real: ir.Value, imaginary: ir.Value | None = None, *, inverse: int) -> list[Tensor]:
     parts = [e.cast(e.take(part), DType.FP32) for part in (real, imaginary) if part is not None]
     kind, direction = ("RFFT2D", {}) if imaginary is None else ("FFT2D", {"inverse": bool(inverse)})
-    return e.many(kind, parts, [DType.FP32] * 2, local_bound=bool(e.extras.get("local_bound")), **direction)
+    return e.many(kind, parts, [DType.FP32] * 2, local_bound=e.stated.local_bound, **direction)

@@ -9,10 +9,13 @@ from bridge.backends.tosa.lowering import Findings, Lowering, carrier, half_rang
 from bridge.backends.tosa.naming import name_tensors
 from bridge.backends.tosa.overflow import note_overflow
 from bridge.errors import Blocker, InvalidModelError, UnsupportedError
-from bridge.hub.model import Hub, Port, Probe, State, inverse
+from bridge.hub.marks import mark_of
+from bridge.hub.model import Hub, Probe
 from bridge.hub.names import Names
 from bridge.hub.refusals import blocker, refuse
-from bridge.hub.values import data_of, dtype_of, is_static, mark_of, producer, shape_of, static_shape
+from bridge.hub.shapes import inverse
+from bridge.hub.tensors import Port, State
+from bridge.hub.values import data_of, dtype_of, is_static, producer, shape_of, static_shape
 from bridge.passes.simplify import moves_data
 from bridge.tosa.graph import DType, Graph, Operator, Tensor
 from bridge.tosa.operators import OPERATORS
@@ -115,7 +118,7 @@ def _where_computed(e: Lowering, mark: Port, tensor: Tensor) -> tuple[Port, Tens
     """Readers may skip the steps that only rearrange a tensor, and verification must reach them all."""
     while (op := e.producer(tensor, "RESHAPE", "TRANSPOSE")) is not None:
         if op.kind == "TRANSPOSE" and moves_data(op.inputs[0].shape, op.attributes["perms"]):
-            if mark.carried_shape != tensor.shape:
+            if mark.encoded_shape != tensor.shape:
                 break
             mark = mark.transposed(inverse(op.attributes["perms"]))
         tensor = op.inputs[0]
@@ -127,11 +130,11 @@ def _probes(e: Lowering, graph: Graph) -> list[Probe]:
     for value, tensor in e.tensors.items():
         mark, dtype = mark_of(value), dtype_of(value)
         is_partial = dtype.itemsize == 8 and tensor.dtype is DType.INT32 and not e.findings.ranges.fits(value, np.int32)
-        if mark is not None and mark.is_approximate:
+        if mark is not None and mark.bound.is_approximate:
             mark, tensor = _where_computed(e, mark, tensor)
-        if mark is None or is_partial or (tensor in found and not mark.is_approximate):
+        if mark is None or is_partial or (tensor in found and not mark.bound.is_approximate):
             continue
         if value in e.shifted:
-            mark, dtype = dataclasses.replace(mark, zero_point=mark.zero_point + half_range(dtype)), tensor.dtype.numpy
+            mark, dtype = mark.with_encoding(zero_point=mark.zero_point + half_range(dtype)), tensor.dtype.numpy
         found[tensor] = Probe(mark, tensor.name, dtype, tensor.shape)
     return [found[tensor] for op in graph.main.operators for tensor in op.outputs if tensor in found]

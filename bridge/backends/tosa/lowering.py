@@ -9,7 +9,7 @@ TOSA's integers are signless and have no 64 bits, so a hub value is *carried* by
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,7 @@ from bridge.backends.tosa.ranges import Ranges
 from bridge.errors import Blocker, UnsupportedError
 from bridge.hub.refusals import blocker
 from bridge.hub.registry import Registry
+from bridge.hub.semantics import Semantics, TosaForm, semantics_of
 from bridge.hub.values import attributes_of, data_of, dtype_of, inputs_of, is_static, origin_of, shape_of, static_shape
 from bridge.tosa.graph import DType, Operator, Tensor
 
@@ -73,8 +74,13 @@ class Lowering(BlockBuilder):
         self.shifting = False  # whether the node at hand takes and gives unsigned values shifted
 
     @property
-    def extras(self) -> Mapping[str, Any]:
-        return origin_of(self.node).extras
+    def semantics(self) -> Semantics:
+        return semantics_of(self.node)
+
+    @property
+    def stated(self) -> TosaForm:
+        """What the node keeps of a TOSA operator, if it comes from one."""
+        return self.semantics.tosa or TosaForm(operand_types=())
 
     @property
     def result_type(self) -> np.dtype:
@@ -87,7 +93,7 @@ class Lowering(BlockBuilder):
     def lower(self, nodes: Iterable[ir.Node]) -> None:
         for node in nodes:
             self.node, self.shifting, first = node, False, len(self.operators)
-            self.nan_mode = self.extras.get("nan_mode", "PROPAGATE")
+            self.nan_mode = self.semantics.nan_mode or "PROPAGATE"
             self.findings.ranges.learn(node)
             if all(0 in shape_of(value) for value in node.outputs):
                 continue  # TOSA has no empty tensors; Concat does without them
@@ -160,7 +166,7 @@ class Lowering(BlockBuilder):
 
     def as_in_source(self, *operands: Tensor) -> Sequence[Tensor]:
         """The first operands of a TOSA operator, in the narrow types that ONNX made the frontend widen."""
-        narrowed = [self.narrowed(*pair) for pair in zip(operands, self.extras.get("operand_types", ()), strict=False)]
+        narrowed = [self.narrowed(*pair) for pair in zip(operands, self.stated.operand_types, strict=False)]
         found = [tensor for tensor in narrowed if tensor is not None]
         return found if len(found) == len(operands) else operands
 

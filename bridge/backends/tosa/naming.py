@@ -1,9 +1,10 @@
 """Gives every tensor a name of its own: the source's where it has one, else one that tells where it came from."""
 
 from bridge.backends.tosa.lowering import Lowering
-from bridge.hub.model import Port
+from bridge.hub.marks import mark_of
 from bridge.hub.names import Names, readable_name, storable_name
-from bridge.hub.values import mark_of, origin_of
+from bridge.hub.tensors import Port
+from bridge.hub.values import origin_of
 from bridge.tosa.graph import DType, Graph, Tensor
 
 

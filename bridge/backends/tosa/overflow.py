@@ -9,8 +9,10 @@ import onnx_ir as ir
 
 from bridge.backends.tosa.lowering import Findings
 from bridge.backends.tosa.ranges import Ranges
+from bridge.hub.marks import mark_of
 from bridge.hub.model import Hub
-from bridge.hub.values import dtype_of, inputs_of, is_float, mark_of, origin_of
+from bridge.hub.semantics import semantics_of
+from bridge.hub.values import dtype_of, inputs_of, is_float, origin_of
 from bridge.tosa.graph import Graph
 
 _SUMS = ("Abs", "Add", "MatMul", "Neg", "ReduceSum", "Sub")  # not Mul: TOSA's MUL keeps the low bits
@@ -34,6 +36,6 @@ def _may_overflow(node: ir.Node, ranges: Ranges) -> bool:
         return False
     if mark is None or mark.quantization:  # a step of a quantized operator, and not the source's own arithmetic
         return False
-    if "operand_types" in origin_of(node).extras:  # the source is TOSA, and has the same rule
+    if semantics_of(node).overflow == "undefined":  # so TOSA takes nothing away
         return False
     return result not in ranges.known or not ranges.fits(result, np.int32)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from bridge.backends.tosa.blocks import NARROW, dims
 from bridge.backends.tosa.layers import ACCUMULATING
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier, half_range
-from bridge.hub.model import inverse
+from bridge.hub.shapes import inverse
 from bridge.hub.values import dtype_of, limits_of
 from bridge.tosa.graph import DType, Operator, Tensor
 

@@ -9,7 +9,7 @@ import numpy as np
 from bridge.checking.alignment.interface import Pair
 from bridge.checking.alignment.tensors import Match, fit
 from bridge.checking.runtimes.base import PLAIN, Request, Run, Runner, Sample, Tensors
-from bridge.hub.model import Port
+from bridge.hub.tensors import Port
 from bridge.hub.values import is_float, limits_of
 
 _REFIT = 0.03  # how far a fitted scale may move once the layer has the right inputs

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bridge.errors import UsageError
-from bridge.hub.model import Port, Shape, compatible, inverse, merge, show
+from bridge.hub.shapes import Shape, compatible, inverse, merge, show
+from bridge.hub.tensors import Port
 from bridge.hub.values import is_float
 
 LAYOUT_HINT = "--layout same, nchw or nhwc says how the second model holds its images"
@@ -53,7 +54,7 @@ def _converted(tensor: np.ndarray, old: Port, new: Port, *, rounded: bool = True
         tensor = (tensor.astype(np.float64) - old.quantization[1]) * old.quantization[0]
     if not new.quantization or is_float(new.dtype):
         return tensor.astype(new.dtype)
-    return new.codes_of(tensor) if rounded else tensor / new.quantization[0] + new.quantization[1]
+    return new.quantize(tensor) if rounded else tensor / new.quantization[0] + new.quantization[1]
 
 
 def partners(reference: Sequence[Port], candidate: Sequence[Port], side: str) -> dict[int, int]:

@@ -9,7 +9,7 @@ from bridge.checking.alignment.tensors import match_tensors
 from bridge.checking.differences import Comparer
 from bridge.checking.lineage import Lineage, is_narrow_integer, is_quantized, layer_results, lineages
 from bridge.checking.runtimes.open import LoadedModel
-from bridge.hub.model import Port
+from bridge.hub.tensors import Port
 from bridge.hub.values import is_float
 from bridge.progress import announce
 
@@ -35,11 +35,13 @@ def align_layers(comparer: Comparer, *, candidate: Adapter, first: LoadedModel, 
     quantized = any(each.hub and is_quantized(each.hub) for each in (first, second))
     origins = lineages(first.hub, matches, quantized=quantized) if first.hub else {}
     layers = {name: _with_error_bound(ports[name], origins) for name in matches}
-    declared = {port.name: port.relative for port in first.outputs}
+    declared = {port.name: port.bound.relative for port in first.outputs}
     outputs = []
     for port in candidate.outputs:
         operator = ports[port.name].origin if port.name in ports else None
-        outputs.append(_with_error_bound(replace(port, origin=operator, relative=declared[port.name]), origins))
+        outputs.append(
+            _with_error_bound(replace(port, origin=operator).with_bound(relative=declared[port.name]), origins)
+        )
 
     def with_layers(names: Sequence[str]) -> Comparer:
         return replace(comparer, candidate=candidate.showing({name: layers[name] for name in names}, outputs, matches))
@@ -79,11 +81,10 @@ def _with_error_bound(port: Port, origins: Mapping[str, Lineage]) -> Port:
         return port
     growth = _GROWTH[min(origin.depth, len(_GROWTH) - 1)]
     is_wide = port.dtype.itemsize == 2 and is_narrow_integer(port.dtype)
-    if port.steps > _STEPS:  # the frontend knows this operator, with all the roundings inside it
-        return replace(port, relative=max(port.relative, _OF_16_BITS if is_wide else 0.0))
-    return replace(
-        port,
-        steps=max(port.steps, _STEPS * origin.step) * growth,
-        relative=max(port.relative, _OF_16_BITS if is_wide else 0.0) * growth,
+    if port.bound.steps > _STEPS:  # the frontend knows this operator, with all the roundings inside it
+        return port.with_bound(relative=max(port.bound.relative, _OF_16_BITS if is_wide else 0.0))
+    return port.with_bound(
+        steps=max(port.bound.steps, _STEPS * origin.step) * growth,
+        relative=max(port.bound.relative, _OF_16_BITS if is_wide else 0.0) * growth,
         share=min(_SHARE * growth, 1.0),
     )

@@ -11,7 +11,7 @@ import numpy as np
 from bridge.checking.alignment.interface import Perm, layouts_of
 from bridge.checking.batches import BatchedRun, plan
 from bridge.checking.runtimes.base import Runner, Sample
-from bridge.hub.model import Port
+from bridge.hub.tensors import Port
 
 _VALUES = 4096  # over all samples
 

@@ -15,7 +15,7 @@ import numpy as np
 from bridge.checking.alignment.interface import Perm
 from bridge.checking.alignment.sketches import Shape, Sketch, perms_for
 from bridge.checking.tolerance import without_masks
-from bridge.hub.model import Port
+from bridge.hub.tensors import Port
 from bridge.hub.values import is_float
 
 _FEWEST_VALUES = 16  # fewer correlate by chance
@@ -153,7 +153,7 @@ def _distances(expected: Sequence[Sketch], actual: Sequence[Sketch]) -> tuple[np
 
 def _in_units(expected: Sketch, actual: Sketch, perm: Perm) -> Match:
     """The scale and the zero point that the models state or imply; failing those, the ones that fit best."""
-    port, other = replace(expected.port, perm=perm), actual.port
+    port, other = expected.port.with_encoding(perm=perm), actual.port
     x = np.concatenate(_own_values(expected)).astype(np.float64)
     y = np.concatenate(actual.read_as(expected.shapes, perm)).astype(np.float64)
     options = _likely_units(port, other)
@@ -172,7 +172,7 @@ def _in_units(expected: Sketch, actual: Sketch, perm: Perm) -> Match:
     is_plausible = scale / _SCALE_MISFIT < fitted[0] < scale * _SCALE_MISFIT
     if is_fitted:
         (scale, zero_point), is_plausible = fitted, x.size >= _FEWEST_TO_FIT
-    port = replace(port, scale=scale, zero_point=zero_point)
+    port = port.with_encoding(scale=scale, zero_point=zero_point)
     return Match(other.name, port, actual.dtype or other.dtype, expected.shapes, actual.shapes, is_fitted, is_plausible)
 
 

@@ -18,8 +18,11 @@ from bridge.checking.runtimes.base import Request, Run, Runner, Sample
 from bridge.checking.runtimes.worker import RunFailure, TimedOut, Uncheckable, Worker
 from bridge.hub import kinds
 from bridge.hub.editing import walk
-from bridge.hub.model import Hub, Port, show
-from bridge.hub.values import inputs_of, is_float, mark_of, origin_of, producer
+from bridge.hub.marks import mark_of
+from bridge.hub.model import Hub
+from bridge.hub.shapes import show
+from bridge.hub.tensors import Port
+from bridge.hub.values import inputs_of, is_float, origin_of, producer
 from bridge.options import CheckOptions
 from bridge.text import counted
 

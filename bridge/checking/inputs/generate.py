@@ -8,7 +8,8 @@ import numpy as np
 
 from bridge.checking.inputs.roles import Role, role_of
 from bridge.checking.runtimes.base import Sample
-from bridge.hub.model import Hub, Port
+from bridge.hub.model import Hub
+from bridge.hub.tensors import Port
 from bridge.hub.values import is_float, limits_of
 from bridge.options import CheckOptions
 

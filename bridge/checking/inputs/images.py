@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bridge.errors import UsageError
-from bridge.hub.model import Port, show
+from bridge.hub.shapes import show
+from bridge.hub.tensors import Port
 from bridge.hub.values import is_float, limits_of
 
 if TYPE_CHECKING:

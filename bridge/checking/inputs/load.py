@@ -12,7 +12,8 @@ import numpy as np
 from bridge.checking.inputs import images
 from bridge.checking.runtimes.base import Sample
 from bridge.errors import UsageError
-from bridge.hub.model import Port, compatible, show
+from bridge.hub.shapes import compatible, show
+from bridge.hub.tensors import Port
 from bridge.hub.values import is_float
 
 Item = np.ndarray | Path  # for one input; a path is a picture
@@ -225,4 +226,4 @@ def _quantized(real: np.ndarray, port: Port, notes: list[str]) -> np.ndarray:
         f"the floats for input {port.name!r} were read as real values, and quantized with scale {scale:.6g} and zero "
         f"point {zero_point}" + (f"; some lie outside its range, {low:.4g} to {high:.4g}" if is_clipped else "")
     )
-    return port.codes_of(real)
+    return port.quantize(real)

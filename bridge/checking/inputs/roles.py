@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub import kinds
-from bridge.hub.model import Port
+from bridge.hub.tensors import Port
 from bridge.hub.values import data_of, dtype_of, inputs_of, is_float, scalar_of, shape_of
 
 _PASSING_ON = kinds.RESHAPES | {"Cast", "Concat", "Expand", "Identity", "Slice", "Split", "Tile", "Transpose"}

@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bridge.checking.inputs.roles import Role
-from bridge.hub.model import Hub, Port
+from bridge.hub.model import Hub
+from bridge.hub.tensors import Port
 from bridge.hub.values import is_float
 
 Shapes = tuple[tuple[int, ...], ...]  # one for each input

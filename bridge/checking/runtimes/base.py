@@ -9,7 +9,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bridge.checking.runtimes.worker import RunFailure
-from bridge.hub.model import Port, Probe, show
+from bridge.hub.model import Probe
+from bridge.hub.shapes import show
+from bridge.hub.tensors import Port
 
 Sample = list[np.ndarray]  # one array for each input
 Tensors = dict[str, np.ndarray]  # inner tensors, by their names in the source

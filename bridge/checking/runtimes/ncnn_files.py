@@ -9,7 +9,7 @@ import numpy as np
 
 from bridge.errors import InvalidModelError
 from bridge.files import ModelFile
-from bridge.hub.model import Shape
+from bridge.hub.shapes import Shape
 
 _MAGIC = b"7767517"
 _NUMBERED = re.compile("out[0-9]+")

@@ -23,8 +23,10 @@ from bridge.checking.runtimes.base import (
 from bridge.checking.runtimes.pruning import Step, needed, pinned_operands
 from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.files import ModelFile
-from bridge.hub.editing import marked_values, walk
-from bridge.hub.model import Hub, Port, Probe, Written
+from bridge.hub.editing import walk
+from bridge.hub.marks import marked_values
+from bridge.hub.model import Hub, Probe, Written
+from bridge.hub.tensors import Port
 from bridge.hub.values import dtype_of, origin_of, static_shape
 from bridge.options import Options
 

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 
 from bridge.checking.runtimes.pruning import Step, needed
-from bridge.hub.model import Probe, Shape
+from bridge.hub.model import Probe
+from bridge.hub.shapes import Shape
 
 RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 # Where each has its weights, and their zero point.

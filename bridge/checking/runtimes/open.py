@@ -19,7 +19,10 @@ from bridge.checking.runtimes.worker import Worker
 from bridge.errors import InvalidModelError, UnsupportedError, UsageError
 from bridge.files import ModelFile
 from bridge.frontends.shapes import input_shapes
-from bridge.hub.model import Hub, Origin, Port, Probe, Shape, show
+from bridge.hub.model import Hub, Probe
+from bridge.hub.origin import Origin
+from bridge.hub.shapes import Shape, show
+from bridge.hub.tensors import Port
 from bridge.hub.values import FLOAT32
 from bridge.options import Options
 

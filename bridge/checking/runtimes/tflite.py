@@ -11,7 +11,8 @@ from bridge.checking.runtimes.pruning import Step, needed, pinned_operands
 from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.files import ModelFile
 from bridge.frontends.tflite.tensors import is_quantized, port_of
-from bridge.hub.model import Hub, Port
+from bridge.hub.model import Hub
+from bridge.hub.tensors import Port
 from bridge.options import Options
 from bridge.tflite.graph import Operator, Signature, Subgraph, Tensor
 from bridge.tflite.reading import read

@@ -28,7 +28,8 @@ from bridge.checking.runtimes.pruning import Step, needed, pinned_operands
 from bridge.checking.runtimes.worker import RunFailure, TimedOut, Worker, failure
 from bridge.errors import UsageError
 from bridge.files import ModelFile, open_model
-from bridge.hub.model import Hub, Port, Probe, Written
+from bridge.hub.model import Hub, Probe, Written
+from bridge.hub.tensors import Port
 from bridge.options import Options
 from bridge.tosa import binary, tools
 from bridge.tosa.fixing import fix_shapes
@@ -94,7 +95,7 @@ class TosaRunner(StateFeedingRunner):
         ]
 
     def _run(self, sample: Sample, request: Request, pinned: Tensors, states: Sequence[np.ndarray]) -> Run:
-        feed = [port.encode(x, port.carried_dtype) for port, x in zip(self.inputs, sample, strict=True)]
+        feed = [port.encode(x, port.encoded_dtype) for port, x in zip(self.inputs, sample, strict=True)]
         graph = _with_shapes(self._graph, [x.shape for x in feed])
         tensors, values = _results(graph.main), dict(zip(graph.main.inputs, feed, strict=True))
         stand_ins = {}

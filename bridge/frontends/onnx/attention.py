@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.frontends.onnx.lowering import OPERATORS, Lowering
-from bridge.hub.model import compatible, show
+from bridge.hub.shapes import compatible, show
 from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, is_float, rank_of, scalar_of, shape_of
 
 Maybe = ir.Value | None

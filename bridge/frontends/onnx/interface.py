@@ -10,8 +10,9 @@ from bridge.frontends.onnx.reading import NO_NUMBERS, array_of, declared, opset_
 from bridge.frontends.shapes import input_shapes
 from bridge.hub.builder import new_graph
 from bridge.hub.editing import prune
-from bridge.hub.model import OPSET, Hub, Port, State
-from bridge.hub.quantized import declare_outputs
+from bridge.hub.model import OPSET, Hub
+from bridge.hub.quantized import bound_outputs
+from bridge.hub.tensors import Port, State
 from bridge.hub.values import dtype_of, new_value, producer, shape_of
 from bridge.options import Options
 
@@ -41,7 +42,7 @@ def lower(model: ir.Model, options: Options) -> Hub:
         _name_dimensions(old, new)
     hub = Hub(b.graph, inputs, outputs[: len(outputs) - len(states)], states, b.context.opset, notes)
     hub.documentation = documentation_of(model)
-    declare_outputs(hub)
+    bound_outputs(hub)
     return hub
 
 

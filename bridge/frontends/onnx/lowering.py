@@ -18,26 +18,18 @@ from bridge.frontends.onnx.reading import array_of, declared
 from bridge.frontends.onnx.rules import check_form
 from bridge.frontends.onnx.sizes import sharpened
 from bridge.frontends.onnx.unfolding import allowance_of
-from bridge.frontends.partial import followed, is_partial
 from bridge.frontends.signatures import check_attributes, first_misfit
 from bridge.hub.attributes import plain_attributes
 from bridge.hub.builder import Builder, Operand, as_values, new_graph
 from bridge.hub.inference import ask_onnx
-from bridge.hub.model import Origin, Port
+from bridge.hub.marks import mark_of, set_mark
+from bridge.hub.origin import Origin
 from bridge.hub.quantized import affine_of
 from bridge.hub.refusals import placeholder
 from bridge.hub.registry import Registry
-from bridge.hub.values import (
-    FLOAT32,
-    constant,
-    data_of,
-    dtype_of,
-    mark_of,
-    origin_of,
-    producer,
-    set_mark,
-    shape_of,
-)
+from bridge.hub.sizes import followed, is_partial
+from bridge.hub.tensors import ErrorBound, Port
+from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, origin_of, producer, shape_of
 from bridge.limits import MAX_NESTING, check_size
 
 # Only for operators that need more than a copy. The name of one outside the standard starts with its domain.
@@ -78,6 +70,7 @@ class Lowering(Builder):
 
     def __init__(self, graph: ir.Graph, context: Context, outer: "Lowering | None" = None) -> None:
         super().__init__(graph, outer.origin if outer else Origin("interface", "input"))
+        self.bound = ErrorBound()  # of the results of the node being lowered
         self.context = context
         self.version: int = outer.version if outer else context.source_opset
         self.values: ChainMap[ir.Value, Held] = outer.values.new_child() if outer else ChainMap()
@@ -98,7 +91,7 @@ class Lowering(Builder):
         prefix = f"{self.origin.name}/" if self.is_inner else ""
         for node in body:
             name = node.name or next((value.name for value in node.outputs if value.name), "")
-            self.source, self.origin = node, Origin(node.op_type, prefix + name)
+            self.source, self.origin, self.bound = node, Origin(node.op_type, prefix + name), ErrorBound()
             self._lower(node, [self._operand(value, body) for value in node.inputs])
         return [self.held(value) for value in body.outputs]
 
@@ -197,8 +190,7 @@ class Lowering(Builder):
             return new
         check_size(old.name or "", shape_of(new))
         if not self.is_inner and old.name and mark_of(new) is None:
-            steps = self.origin.extras.get("steps", 0)
-            set_mark(new, Port(old.name, dtype_of(new), shape_of(new), self.origin, scale, steps=steps))
+            set_mark(new, Port(old.name, dtype_of(new), shape_of(new), self.origin, scale, bound=self.bound))
         return new
 
     @property

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from bridge.errors import InvalidModelError
 from bridge.hub.inference import Result
-from bridge.hub.model import Shape, compatible, show
+from bridge.hub.shapes import Shape, compatible, show
 from bridge.hub.values import data_of, shape_of
 
 Given = Mapping[str, Any]

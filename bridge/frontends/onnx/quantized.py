@@ -1,6 +1,5 @@
 """The QLinear operators, of the standard and of onnxruntime's quantizer, in QDQ form."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.frontends.onnx.lowering import OPERATORS, Lowering
 from bridge.frontends.onnx.windows import slide
 from bridge.hub.quantized import affine_of
+from bridge.hub.tensors import ErrorBound
 from bridge.hub.values import constant, data_of, dtype_of, rank_of, shape_of
 
 Maybe = ir.Value | None
@@ -36,7 +36,7 @@ def _quantize(b: Lowering, x: ir.Value, *parameters: Maybe, **attributes: int) -
     (y,) = b.checked("QuantizeLinear", 1, x, *parameters, **attributes)
     if (real := data_of(x)) is None or (affine := affine_of(y.producer())) is None:
         return y
-    return constant(affine.codes(real), name=x.name)
+    return constant(affine.quantized(real), name=x.name)
 
 
 def _real(b: Lowering, codes: Maybe, scale: Maybe, zero_point: Maybe, axis: int = 0) -> ir.Value:
@@ -56,7 +56,7 @@ def _result(b: Lowering, y: list[ir.Value], scale: Maybe, zero_point: Maybe, lik
 
 def _allow_a_step(b: Lowering) -> None:
     """Integer kernels round a step away from the QDQ form."""
-    b.origin = dataclasses.replace(b.origin, extras={"steps": 1})
+    b.bound = ErrorBound(steps=1)
 
 
 @OPERATORS.register("QLinearConv")

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.frontends.onnx.lowering import OPERATORS, Held, Lowering
 from bridge.frontends.onnx.reading import array_of
-from bridge.frontends.partial import holding
+from bridge.hub.sizes import holding
 from bridge.hub.values import (
     constant,
     data_of,

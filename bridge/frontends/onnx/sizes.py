@@ -5,9 +5,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from bridge.frontends.partial import entries_of
 from bridge.hub.inference import broadcast
-from bridge.hub.model import Shape
+from bridge.hub.shapes import Shape
+from bridge.hub.sizes import entries_of
 from bridge.hub.values import data_of, shape_of
 
 Given = Mapping[str, Any]

@@ -12,7 +12,7 @@ from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.frontends.onnx.lowering import OPERATORS, Lowering
 from bridge.hub import kinds
 from bridge.hub.builder import END
-from bridge.hub.model import compatible, show
+from bridge.hub.shapes import compatible, show
 from bridge.hub.values import (
     constant,
     data_of,

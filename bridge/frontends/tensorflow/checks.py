@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from bridge.errors import InvalidModelError, UnsupportedError
-from bridge.hub.model import Shape
+from bridge.hub.shapes import Shape
+from bridge.hub.sizes import entries_of
 from bridge.hub.values import (
     data_of,
     dtype_of,
@@ -53,6 +54,12 @@ def length_of(vector: ir.Value, what: str) -> int:
         raise UnsupportedError(f"the length of its {what} is known only at run time; fix the inputs with --input-shape")
     require(length <= _LONGEST_LIST, f"its {what} should be a short list")
     return length
+
+
+def known_sizes(vector: ir.Value, what: str) -> list[int | None]:
+    """The entries of a list of integers, with None for those that are known only at run time."""
+    length = length_of(vector, what)
+    return list(entries_of(vector) or [None] * length)
 
 
 def integer(value: ir.Value, what: str) -> int:

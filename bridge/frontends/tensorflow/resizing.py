@@ -6,9 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.frontends.tensorflow.checks import integers, length_of, require, require_rank
-from bridge.frontends.tensorflow.sizes import size_along
 from bridge.hub.builder import Builder
 from bridge.hub.composites.resize import Grid, grid_resize
+from bridge.hub.sizes import size_along
 from bridge.hub.values import constant, data_of, dtype_of, shape_of
 from bridge.limits import check_size
 

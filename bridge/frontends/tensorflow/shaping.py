@@ -8,8 +8,7 @@ import onnx_ir as ir
 
 from bridge import limits
 from bridge.errors import UnsupportedError
-from bridge.frontends.tensorflow.checks import axis_of, integer, integers, require, require_alike
-from bridge.frontends.tensorflow.sizes import known_sizes
+from bridge.frontends.tensorflow.checks import axis_of, integer, integers, known_sizes, require, require_alike
 from bridge.hub.builder import Builder
 from bridge.hub.inference import broadcast
 from bridge.hub.values import constant, data_of, dtype_of, is_float, is_static, rank_of, scalar_of, shape_of, size_of

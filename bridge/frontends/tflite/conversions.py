@@ -9,8 +9,9 @@ from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.operands import clamped, one_scale, real, require_plain, stored
 from bridge.frontends.tflite.tensors import Complex, Item, affine_of_tensor
 from bridge.hub import fixed_point
-from bridge.hub.multiplying import round_away, times
 from bridge.hub.quantized import Affine, dequantize, quantize
+from bridge.hub.requantize import round_away, times
+from bridge.hub.semantics import IntegerKernel
 from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, is_float, shape_of
 from bridge.tflite.graph import Tensor
 
@@ -33,8 +34,8 @@ def _fitting(x: ir.Value, tensor: Tensor) -> Affine:
 def _quantize(b: Lowering, x: ir.Value) -> ir.Value:
     source, target = b.tensor(0).type.name, b.result.type.name
     if source == "float32" and target in ("int4", "uint4", "int8", "uint8", "int16"):
-        b.rule.update(kernel="QuantizeLinear", integer_only=b.depth > 1)
-        b.leeway["steps"] = 1
+        b.state(kernel=IntegerKernel("QuantizeLinear", integer_only=b.depth > 1))
+        b.allow(steps=1)
         return clamped(b, quantize(b, x, _fitting(x, b.result)), "NONE")
     if target not in _REQUANTIZED.get(source, ()):
         raise UnsupportedError(f"LiteRT does not quantize {source} to {target} either; go through float32")

@@ -4,8 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.frontends.tensorflow.checks import length_of, require, require_rank
-from bridge.frontends.tensorflow.sizes import known_sizes
+from bridge.frontends.tensorflow.checks import known_sizes, length_of, require, require_rank
 from bridge.frontends.tensorflow.windows import Window, transpose_conv_at_run_time
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.weights import Weights, channel_bias, linear

@@ -11,7 +11,7 @@ from bridge.frontends.tensorflow.checks import require, require_alike
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.operands import activated, one_scale, real, reals, require_plain, stored
 from bridge.frontends.tflite.tensors import is_quantized
-from bridge.hub.multiplying import centred, times
+from bridge.hub.requantize import centred, times
 from bridge.hub.values import dtype_of, rank_of, shape_of
 
 # These have a quantized kernel, which `passes.integer` knows by the ONNX operator's name.

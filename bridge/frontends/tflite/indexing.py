@@ -7,10 +7,10 @@ from bridge.errors import UnsupportedError
 from bridge.frontends.tensorflow import indexing, shaping
 from bridge.frontends.tensorflow.checks import axis_of, require, require_alike, require_rank
 from bridge.frontends.tensorflow.indexing import as_indices, scatter
-from bridge.frontends.tensorflow.sizes import size_along
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.tensors import affine_of_tensor
 from bridge.hub.quantized import dequantize
+from bridge.hub.sizes import size_along
 from bridge.hub.values import constant, dtype_of, is_float, rank_of, shape_of
 
 _SEGMENTS = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
@@ -25,13 +25,13 @@ OPERATORS.update(
 
 @OPERATORS.register("GATHER")
 def _gather(b: Lowering, x: ir.Value, indices: ir.Value, *, axis: int, batch_dims: int) -> ir.Value:
-    b.rule["in_domain"] = True  # LiteRT refuses a negative index
+    b.state(in_domain=True)  # LiteRT refuses a negative index
     return indexing.gather(b, x, indices, axis, batch_dims)
 
 
 @OPERATORS.register("GATHER_ND")
 def _gather_nd(b: Lowering, x: ir.Value, indices: ir.Value) -> ir.Value:
-    b.rule["in_domain"] = True
+    b.state(in_domain=True)
     return indexing.gather_nd(b, x, indices)
 
 

@@ -15,7 +15,7 @@ from bridge.frontends.tflite.operands import one_scale
 from bridge.hub import fixed_point
 from bridge.hub.composites.linear import int_matmul
 from bridge.hub.composites.scaling import rescale
-from bridge.hub.multiplying import INT32, pick, times
+from bridge.hub.requantize import INT32, pick, times
 from bridge.hub.values import constant, dtype_of
 
 _INT8, _INT16 = np.dtype(np.int8), np.dtype(np.int16)
@@ -57,7 +57,7 @@ class IntegerLstmCell:
         self.inputs, self.recurrent = joined(b, gates.inputs[0]), joined(b, gates.recurrent)
         if any(gates.peepholes):
             # LiteRT's vector code rounds a peephole's ties in another way than its plain code, and a flip is fed back.
-            b.leeway.update(steps=8, share=0.25)
+            b.allow(steps=8, share=0.25)
         require(self.inputs.affine and self.recurrent.affine, "its weights should be quantized")
 
     def project(self, b: Lowering, rows: Sequence[ir.Value]) -> ir.Value:

@@ -11,9 +11,12 @@ from bridge.frontends.tflite.lowering import Context, Lowering, Variables
 from bridge.frontends.tflite.tensors import Handle, affine_of_tensor, is_quantized, port_of, require_supported
 from bridge.hub.builder import new_graph
 from bridge.hub.editing import prune
-from bridge.hub.model import Hub, Origin, Port, Shape, State
-from bridge.hub.quantized import declare_outputs
+from bridge.hub.model import Hub
+from bridge.hub.origin import Origin
+from bridge.hub.quantized import bound_outputs
 from bridge.hub.refusals import refuse
+from bridge.hub.shapes import Shape
+from bridge.hub.tensors import Port, State
 from bridge.hub.values import constant, data_of, new_value, shape_of
 from bridge.limits import grow
 from bridge.options import Options
@@ -49,7 +52,7 @@ def lower(model: Model, options: Options) -> Hub:
     hub = Hub(b.graph, inputs, outputs, [State(key.name or "state", initial[key]) for key in changed], notes=notes)
     if options.signature is None and (others := [each.key for each in model.signatures if each is not signature]):
         hub.note(f"this is the signature {signature.key!r}; --signature picks another: {', '.join(map(repr, others))}")
-    declare_outputs(hub)
+    bound_outputs(hub)
     return hub
 
 

@@ -12,18 +12,24 @@ from bridge.errors import Blocker, InvalidModelError, UnsupportedError
 from bridge.frontends.aliases import markable
 from bridge.frontends.signatures import first_misfit
 from bridge.frontends.tensorflow.checks import require
-from bridge.frontends.tensorflow.sizes import SizeBuilder
 from bridge.frontends.tflite import tensors
 from bridge.frontends.tflite.tensors import Complex, Handle, Item
 from bridge.hub.builder import new_graph
-from bridge.hub.model import Origin
+from bridge.hub.marks import mark_of, set_mark
+from bridge.hub.origin import Origin
 from bridge.hub.refusals import placeholder, refuse
 from bridge.hub.registry import Registry
-from bridge.hub.values import dtype_of, is_float, mark_of, rank_of, retype, set_mark, shape_of
+from bridge.hub.sizes import SizeBuilder
+from bridge.hub.tensors import ErrorBound
+from bridge.hub.values import dtype_of, is_float, rank_of, retype, shape_of
 from bridge.limits import MAX_INLINED_TFLITE, MAX_NESTING, check_size
 from bridge.tflite.graph import Model, Operator, Subgraph, Tensor
 
 OPERATORS = Registry("bridge has no lowering for it; export the model without it")
+
+# Float noise flips a rounding of the next dynamic-range layer's input, so such layers are compared one by one. Within a
+# recurrent layer or a loop that cannot be done, and a flip is one 8-bit quantization step of one state.
+FLIPPED_STATE = 1e-2
 
 Variables = dict[Tensor | Handle, ir.Value]
 
@@ -52,8 +58,14 @@ class Lowering(SizeBuilder):
     def __init__(self, graph: ir.Graph, origin: Origin, context: Context, variables: Variables, depth: int) -> None:
         super().__init__(graph, origin)
         self.context, self.variables, self.depth = context, variables, depth
-        self.rule: dict[str, Any] = {}  # the origin's extras
-        self.leeway: dict[str, float] = {}  # how far the result may be off, as fields of its Port
+        self.bound = ErrorBound()  # of the operator's results
+        self.outer: Lowering | None = None  # of the same operator, if this builds one of its branches or bodies
+
+    def allow(self, **bound: float) -> None:
+        """Changes these fields of the error bound of the operator's results."""
+        self.bound = dataclasses.replace(self.bound, **bound)
+        if self.outer:
+            self.outer.allow(**bound)
 
     @property
     def result_type(self) -> np.dtype:
@@ -73,7 +85,7 @@ class Lowering(SizeBuilder):
     def scope(self, inputs: Sequence[ir.Value], name: str) -> "Lowering":
         """For a branch or a loop body of this operator."""
         inner = Lowering(new_graph(inputs, name), self.origin, self.context, dict(self.variables), self.depth)
-        inner.operator, inner.rule, inner.leeway = self.operator, self.rule, self.leeway
+        inner.operator, inner.semantics, inner.outer = self.operator, self.semantics, self
         return inner
 
     def subgraph(self, index: int) -> Subgraph:
@@ -90,15 +102,12 @@ class Lowering(SizeBuilder):
         for index, operator in enumerate(subgraph.operators):
             place = f"operator {index} of subgraph {subgraph.index}" if subgraph.index else f"operator {index}"
             name = operator.outputs[0].name if operator.outputs else subgraph.name
-            rule: dict[str, Any] = {}
-            origin = Origin(operator.title, name, place, rule)
+            origin = Origin(operator.title, name, place)
             step = Lowering(self.graph, origin, self.context, self.variables, self.depth + 1)
-            step.operator, step.rule = operator, rule
+            step.operator = operator
             values.update(zip(operator.outputs, step._lower(values), strict=True))
-            if (
-                "relative" in step.leeway
-            ):  # tensors in a subgraph have no marks, so the caller's results answer for them
-                self.leeway["relative"], self.rule["calls_dynamic"] = step.leeway["relative"], True
+            if step.bound.relative:  # tensors in a subgraph have no marks, so the caller's results answer for them
+                self.allow(relative=step.bound.relative, relative_once_rounded=FLIPPED_STATE)
         return [self._item(tensor, values) for tensor in subgraph.outputs]
 
     def spend(self, operators: int) -> None:
@@ -177,10 +186,9 @@ class Lowering(SizeBuilder):
             pairs = zip(shape_of(value), tensor.shape, strict=True)
             retype(value, dtype_of(value), tuple(stated if size is None else size for size, stated in pairs))
         if self.depth == 1 and mark_of(value) is None:
-            fields: dict[str, Any] = {"origin": self.origin, **self.leeway}
-            if not is_float(dtype_of(value)):
-                fields.pop("relative", None)
-            set_mark(value, dataclasses.replace(tensors.port_of(tensor, shape_of(value)), **fields))
+            bound = self.bound if is_float(dtype_of(value)) else ErrorBound(self.bound.steps, self.bound.share)
+            port = tensors.port_of(tensor, shape_of(value))
+            set_mark(value, dataclasses.replace(port, origin=self.origin, bound=bound))
         return value
 
 

@@ -13,6 +13,7 @@ from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.operands import one_scale, zero_of
 from bridge.frontends.tflite.tensors import Complex, is_quantized
 from bridge.hub.quantized import dequantize, quantize
+from bridge.hub.semantics import IntegerKernel
 from bridge.hub.values import constant, dtype_of, rank_of, shape_of
 
 Numbers = ir.Value | Complex
@@ -75,8 +76,8 @@ def _on_one_scale(b: Lowering, parts: Sequence[ir.Value]) -> list[ir.Value]:
         if not (source := one_scale(b.tensor(index))).equals(target):
             if source.dtype != np.uint8 or b.operator.kind != "CONCATENATION":
                 raise UnsupportedError("LiteRT does not join parts of different scales either; requantize them first")
-            b.rule.update(kernel="Copy", unsigned=True, integer_only=b.depth > 1)
-            b.leeway["steps"] = 1
+            b.state(kernel=IntegerKernel("Copy", is_unsigned=True, integer_only=b.depth > 1))
+            b.allow(steps=1)
             part = quantize(b, dequantize(b, part, source), target)
         found.append(part)
     return found

@@ -12,6 +12,7 @@ from bridge.frontends.tflite.lowering import Lowering
 from bridge.frontends.tflite.tensors import affine_of_tensor, code_limits, is_quantized
 from bridge.hub.builder import Builder
 from bridge.hub.quantized import Affine, dequantize, quantize
+from bridge.hub.semantics import IntegerKernel
 from bridge.hub.values import dtype_of, is_float
 from bridge.tflite.graph import Tensor
 
@@ -55,18 +56,26 @@ def require_plain(b: Lowering) -> None:
         raise UnsupportedError("bridge has no quantized form of it; export the model with this operator in float")
 
 
-def stored(b: Lowering, y: ir.Value, kernel: str, activation: str = "NONE", *, steps: int = 1, **rule: Any) -> ir.Value:
-    """The result, as codes if it is quantized. `kernel` and `rule` are for `passes.integer`, which makes it exact.
+def stored(
+    b: Lowering,
+    y: ir.Value,
+    kernel: str,
+    activation: str = "NONE",
+    *,
+    steps: int = 1,
+    integer_only: bool = False,
+    **parameters: Any,
+) -> ir.Value:
+    """The result, quantized if the file has it so. `kernel` and `parameters` describe its `IntegerKernel`.
 
-    Until then it may be off by `steps`. Only the main graph's tensors can declare that.
+    The QDQ form may be off by `steps`. Only the main graph's tensors can have such an error bound.
     """
     if not is_quantized(b.result):
         return activated(b, y, activation)
     require(dtype_of(y) == np.float32, "a quantized result needs quantized operands")
-    b.rule.update({"kernel": kernel, "unsigned": b.result_type == np.uint8} | rule)
-    if b.depth > 1 or _gain(b, kernel) > _STEEPEST:
-        b.rule["integer_only"] = True
-    b.leeway["steps"] = steps
+    integer_only = b.depth > 1 or _gain(b, kernel) > _STEEPEST or integer_only
+    b.state(kernel=IntegerKernel(kernel, b.result_type == np.uint8, integer_only, **parameters))
+    b.allow(steps=steps)
     return clamped(b, quantize(b, y, one_scale(b.result)), activation)
 
 
@@ -99,7 +108,7 @@ def clamped(b: Lowering, y: ir.Value, activation: str) -> ir.Value:
     affine, (lowest, highest) = affine_of_tensor(b.result), code_limits(b.result)
     low, high = lowest, highest
     if activation != "NONE":
-        low, high = (one_scale(b.result).code(min(max(bound, -3e38), 3e38)) for bound in _bounds(activation))
+        low, high = (one_scale(b.result).nearest(min(max(bound, -3e38), 3e38)) for bound in _bounds(activation))
     limits = max(low, lowest), min(high, highest)
     return y if limits == affine.limits else b.op("Clip", y, *limits)
 

@@ -9,11 +9,11 @@ from bridge.errors import UnsupportedError
 from bridge.frontends.loops import body_inputs, forms_of
 from bridge.frontends.tensorflow import slicing
 from bridge.frontends.tensorflow.checks import require, require_alike, require_rank
-from bridge.frontends.tensorflow.sizes import size_along
 from bridge.frontends.tflite.cells import Cell, Gates, LstmCell, Operand, RnnCell, depth_of, listed_operands, present
 from bridge.frontends.tflite.integer_cells import IntegerLstmCell
-from bridge.frontends.tflite.lowering import OPERATORS, Lowering
+from bridge.frontends.tflite.lowering import FLIPPED_STATE, OPERATORS, Lowering
 from bridge.frontends.tflite.tensors import is_quantized
+from bridge.hub.sizes import size_along
 from bridge.hub.values import dtype_of, rank_of, shape_of, size_of
 
 # So many steps are written out, and a longer sequence becomes a loop. A static target has no other way.
@@ -41,7 +41,8 @@ def _run(
         values = cell.step(b, b.reshape(projected, [batch, None]), values)
         y = values[0]
     else:
-        b.rule["recurrent"] = True
+        if b.semantics.dynamic_range:
+            b.allow(relative_once_rounded=FLIPPED_STATE)
         steps = [shape_of(x)[0], batch] if time == 0 else [batch, shape_of(x)[1]]
         y, values = _scan(b, cell, b.reshape(projected, [*steps, shape_of(projected)[1]]), values, time, reverse)
     for state, value in zip(states, values, strict=True):

@@ -10,7 +10,7 @@ from bridge.frontends.tflite.integer_cells import integer_product
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.operands import one_scale
 from bridge.frontends.tflite.tensors import is_quantized
-from bridge.hub.multiplying import INT32, times
+from bridge.hub.requantize import INT32, times
 from bridge.hub.values import rank_of, shape_of, static_shape
 
 

@@ -7,8 +7,9 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.frontends.tensorflow.checks import require
-from bridge.hub.model import Port, Shape
 from bridge.hub.quantized import Affine
+from bridge.hub.shapes import Shape
+from bridge.hub.tensors import Port
 from bridge.hub.values import FLOAT32, constant
 from bridge.tflite.constants import decode
 from bridge.tflite.graph import Tensor

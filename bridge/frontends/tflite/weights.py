@@ -17,6 +17,7 @@ from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, shape_of, st
 
 # How far a dynamic-range operator is from the kernel in a target that does not round its input to 8 bits.
 _UNROUNDED = 0.1
+_FLOAT_NOISE = 1e-5  # and in one that does
 
 
 @dataclasses.dataclass
@@ -43,8 +44,8 @@ class Weights:
             return self.value
         if self.affine.dtype.itemsize > 1:
             raise UnsupportedError("LiteRT does not run float data with 16-bit weights either; use 8 bits")
-        b.rule["dynamic"] = "asymmetric" if asymmetric else "symmetric"
-        b.leeway["relative"] = _UNROUNDED
+        b.state(dynamic_range="asymmetric" if asymmetric else "symmetric")
+        b.allow(relative=_UNROUNDED, relative_once_rounded=_FLOAT_NOISE)
         signed = dataclasses.replace(self.affine, zero_point=np.zeros(self.affine.scale.shape, np.int8))
         return dequantize(b, b.cast(self.value, np.int8), signed)
 
@@ -78,10 +79,12 @@ def linear(
         raise UnsupportedError("LiteRT's kernels disagree on int8 weights with a zero point; quantize symmetrically")
     floats = [dequantize(b, x, source), dequantize(b, weights.value, affine)]
     floats += [_bias(b, bias, source.scale * affine.scale)] if bias else []
+    wide_bias = data_of(bias) if bias and dtype_of(bias) == np.int64 else None
     if source.dtype != np.int16:
-        return stored(b, build(*floats), kernel, activation)
+        return stored(b, build(*floats), kernel, activation, bias=wide_bias)
+    narrow_sum = bias is not None and wide_bias is None
     # A multiplier of 15 bits is up to 2^-15 off, and so is a result of up to 2^15.
-    return stored(b, build(*floats), kernel, activation, steps=3, narrow_sum=bias and dtype_of(bias) == np.int32)
+    return stored(b, build(*floats), kernel, activation, steps=3, bias=wide_bias, narrow_sum=narrow_sum)
 
 
 def _bias(b: Lowering, bias: ir.Value, unit: np.ndarray) -> ir.Value:
@@ -91,7 +94,6 @@ def _bias(b: Lowering, bias: ir.Value, unit: np.ndarray) -> ir.Value:
         return dequantize(b, bias, Affine(np.asarray(unit), np.zeros(unit.shape, np.int32)))
     if (codes := data_of(bias)) is None:
         raise UnsupportedError("its int64 bias must be constant; freeze it when exporting")
-    b.rule["bias"] = codes  # ONNX dequantizes no int64
     return constant(codes * unit.astype(np.float64), FLOAT32, bias.name)
 
 

@@ -12,18 +12,23 @@ from bridge.frontends.aliases import markable, wanted_names
 from bridge.hub.builder import Builder, new_graph
 from bridge.hub.editing import prune
 from bridge.hub.inference import Result
-from bridge.hub.model import Hub, Origin, Port, State, merge
+from bridge.hub.marks import mark_of, set_mark
+from bridge.hub.model import Hub
+from bridge.hub.origin import Origin
 from bridge.hub.refusals import placeholder
 from bridge.hub.registry import Registry
-from bridge.hub.values import constant, dtype_of, inputs_of, mark_of, new_value, producer, retype, set_mark, shape_of
+from bridge.hub.semantics import PLAIN, Semantics, TosaForm
+from bridge.hub.shapes import merge
+from bridge.hub.tensors import Port, State
+from bridge.hub.values import constant, dtype_of, inputs_of, new_value, producer, retype, shape_of
 from bridge.limits import grow
 from bridge.options import Options
 from bridge.tosa.graph import Block, DType, Graph, Operator, Tensor
 
 OPERATORS = Registry("bridge has no lowering for it")
 
-# These leave the result of a finite input alone, so they ride along on the origin and lowerings never see them.
-_EXTRAS = ("nan_mode", "acc_type", "local_bound")
+# These leave the result of a finite input alone, so they go in the node's semantics and lowerings never see them.
+_SEMANTIC_ATTRIBUTES = ("nan_mode", "acc_type", "local_bound")
 _BITS = {DType.INT4: 4, DType.INT48: 48}
 
 
@@ -32,8 +37,10 @@ class Lowering(Builder):
 
     operator: Operator
 
-    def __init__(self, graph: ir.Graph, origin: Origin, variables: dict[str, ir.Value]) -> None:
-        super().__init__(graph, origin)
+    def __init__(
+        self, graph: ir.Graph, origin: Origin, variables: dict[str, ir.Value], semantics: Semantics = PLAIN
+    ) -> None:
+        super().__init__(graph, origin, semantics=semantics)
         self.variables = variables
 
     @property
@@ -45,7 +52,7 @@ class Lowering(Builder):
         return [(tensor.dtype.numpy, tensor.shape) for tensor in self.operator.outputs]
 
     def scope(self, inputs: Sequence[ir.Value], name: str) -> "Lowering":
-        return Lowering(new_graph(inputs, name), self.origin, dict(self.variables))
+        return Lowering(new_graph(inputs, name), self.origin, dict(self.variables), self.semantics)
 
     def inline(
         self, block: Block, arguments: Sequence[ir.Value], *, marked: bool = False, wanted: Collection[str] = ()
@@ -60,7 +67,8 @@ class Lowering(Builder):
             return values[tensor] if tensor.data is None else constant(tensor.data, name=tensor.name)
 
         for operator in block.operators:
-            step = Lowering(self.graph, _origin(operator), self.variables)
+            origin = Origin(operator.kind, operator.name, operator.location)
+            step = Lowering(self.graph, origin, self.variables, _semantics(operator))
             results = step.apply(operator, [value_of(tensor) for tensor in operator.inputs])
             for tensor, value in zip(operator.outputs, results, strict=True):
                 assert dtype_of(value) == tensor.dtype.numpy, f"{operator} gave {dtype_of(value)}"
@@ -74,7 +82,7 @@ class Lowering(Builder):
 
     def apply(self, operator: Operator, operands: list[ir.Value]) -> list[ir.Value]:
         self.operator = operator
-        attributes = {name: value for name, value in operator.attributes.items() if name not in _EXTRAS}
+        attributes = {name: value for name, value in operator.attributes.items() if name not in _SEMANTIC_ATTRIBUTES}
         try:
             results = OPERATORS.call(operator.kind, self, operands, attributes)
         except UnsupportedError as error:
@@ -100,12 +108,14 @@ def unsigned(dtype: np.dtype) -> np.dtype:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def _origin(operator: Operator) -> Origin:
-    extras = {name: value for name, value in operator.attributes.items() if name in _EXTRAS}
-    extras["operand_types"] = tuple(tensor.dtype for tensor in operator.inputs)
-    extras["in_domain"] = True  # TOSA leaves negative indices, and powers of negative bases, undefined
-    extras["wraps"] = DType.INT64 in extras["operand_types"]  # a sum of narrower integers must not overflow
-    return Origin(operator.kind, operator.name, operator.location, extras)
+def _semantics(operator: Operator) -> Semantics:
+    attributes, types = operator.attributes, tuple(tensor.dtype for tensor in operator.inputs)
+    return Semantics(
+        nan_mode=attributes.get("nan_mode"),
+        in_domain=True,  # TOSA leaves negative indices, and powers of negative bases, undefined
+        overflow="wraps" if DType.INT64 in types else "undefined",
+        tosa=TosaForm(types, attributes.get("acc_type"), bool(attributes.get("local_bound"))),
+    )
 
 
 def _port(tensor: Tensor, origin: Origin | None = None, dtype: np.dtype | None = None) -> Port:

@@ -15,7 +15,7 @@ from bridge.hub.composites.bits import divide_to_nearest, floor_divide, leading_
 from bridge.hub.composites.expansions import EXPANSIONS
 from bridge.hub.composites.scaling import saturate
 from bridge.hub.inference import infer
-from bridge.hub.model import Shape
+from bridge.hub.shapes import Shape
 from bridge.hub.values import constant, dtype_of, new_value, rank_of, shape_of, static_shape, static_sizes
 
 
@@ -195,8 +195,8 @@ def _average_pool(
     ones = constant(np.ones((channels, 1, *kernel_shape), np.uint8))
     total = b.cast(_conv(b, x, ones, input_zp=input_zp, weight_zp=0, group=channels, **window), np.int64)
     count = _count_real(b, x, ones, kernel_shape, window)
-    # Only an origin with an accumulator is TOSA's, and its reciprocal is off by 2^-30 of the total at most.
-    if "acc_type" in b.origin.extras and math.prod(kernel_shape) * 256 ** dtype_of(x).itemsize >= 2**29:
+    # TOSA multiplies by a reciprocal, which is off by 2^-30 of the total at most.
+    if b.semantics.tosa and math.prod(kernel_shape) * 256 ** dtype_of(x).itemsize >= 2**29:
         mean = _times_reciprocal(b, total, count)
     else:
         mean = divide_to_nearest(b, total, count)

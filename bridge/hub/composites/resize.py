@@ -9,7 +9,7 @@ import onnx_ir as ir
 from bridge.hub.builder import Builder
 from bridge.hub.composites.expansions import EXPANSIONS
 from bridge.hub.composites.linear import accumulator_of
-from bridge.hub.sampling import ResizedAxis
+from bridge.hub.resize_grid import ResizedAxis
 from bridge.hub.values import constant, dtype_of, is_float, shape_of, static_sizes
 
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.builder import Builder
 from bridge.hub.composites.scaling import round_cast
-from bridge.hub.values import constant, dtype_of, in_domain, is_float, scalar_of, shape_of
+from bridge.hub.values import constant, dtype_of, is_float, scalar_of, shape_of
 from bridge.passes.decompose.activations import exp_minus_one, log_one_plus
 from bridge.passes.decompose.rules import RULES, Step, in_float32
 from bridge.passes.exact_division import remainder
@@ -62,7 +62,7 @@ def _mod(b: Step, x: ir.Value, y: ir.Value, *, fmod: int = 0) -> ir.Value:
 @RULES.register("Pow")
 def _pow(b: Step, x: ir.Value, y: ir.Value) -> ir.Value | None:
     """Leaves only powers of finite, positive bases, with finite exponents."""
-    return None if b.origin.extras.get("in_domain") else _any_power(b, x, y)
+    return None if b.semantics.in_domain else _any_power(b, x, y)
 
 
 @in_float32
@@ -83,7 +83,9 @@ def _float_power(b: Step, x: ir.Value, y: ir.Value) -> ir.Value:
     size = b.op("Abs", x)
     finite = b.op("Less", b.op("Max", size, b.op("Abs", y)), np.inf)
     ordinary = b.op("And", finite, b.op("Greater", size, 0))
-    power = in_domain(b.op("Pow", b.op("Where", ordinary, size, 1), b.op("Where", ordinary, y, 1)))
+    base, exponent = b.op("Where", ordinary, size, 1), b.op("Where", ordinary, y, 1)
+    with b.in_domain():
+        power = b.op("Pow", base, exponent)
     limit = b.op("Exp", b.op("Mul", y, b.op("Log", size)))
     limit = b.op("Where", b.op("Or", b.op("Equal", y, 0), b.op("Equal", size, 1)), 1, limit)
     half, unit = b.scaled(y, 0.5), constant(1, dtype_of(x))

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub.composites.bits import divide_to_nearest
+from bridge.hub.semantics import hints_of
 from bridge.hub.values import constant, dtype_of, is_float
 from bridge.passes.decompose.rules import RULES, Step, in_float32, unrolled
 from bridge.passes.decompose.windows import (
@@ -71,7 +72,7 @@ def _average_pool(
         stated = axes if given.get("auto_pad", "").startswith("SAME") else stated_axes(b, x, kernel_shape)
         x, counted = padded(b, x, [replace(a, after=max(a.after, 0)) for a in stated], 0)
         axes = [replace(c, after=a.before + a.size + a.after - c.size) for a, c in zip(axes, counted, strict=True)]
-    if _is_poolable(axes) and not b.source.meta.get("rounds_alone"):
+    if _is_poolable(axes) and not hints_of(b.source).rounds_alone:
         return _pool(b, x, axes)
     counts = functools.reduce(np.multiply.outer, map(_real_taps, axes))
     if is_float(dtype_of(x)):

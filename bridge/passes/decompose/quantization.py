@@ -8,7 +8,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.linear import int_matmul
 from bridge.hub.composites.scaling import round_cast
-from bridge.hub.multiplying import INT32
+from bridge.hub.requantize import INT32
 from bridge.hub.values import (
     constant,
     data_of,

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.composites import EXPANSIONS
 from bridge.hub.composites.resize import Grid, grid_composite, grids_of
-from bridge.hub.sampling import ResizedAxis, resized_axes
+from bridge.hub.resize_grid import ResizedAxis, resized_axes
 from bridge.hub.values import constant, dtype_of, is_float, static_shape
 from bridge.passes.decompose.rules import RULES, Step
 

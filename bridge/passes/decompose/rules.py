@@ -11,6 +11,7 @@ from bridge.errors import UnsupportedError
 from bridge.hub.builder import Builder, Operand
 from bridge.hub.inference import Result
 from bridge.hub.registry import Registry
+from bridge.hub.semantics import semantics_of
 from bridge.hub.values import dtype_of, is_float, origin_of, static_shape
 
 # A rule returns what replaces the node's results, or None if the node is simple enough as it is.
@@ -31,7 +32,7 @@ class Step(Builder):
 
     def __init__(self, source: ir.Node) -> None:
         assert isinstance(source.graph, ir.Graph)
-        super().__init__(source.graph, origin_of(source), source)
+        super().__init__(source.graph, origin_of(source), source, semantics_of(source))
         self.source = source
         self.added: list[ir.Node] = []
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.scaling import round_cast
-from bridge.hub.values import dtype_of, in_domain, is_float, static_shape
+from bridge.hub.values import dtype_of, is_float, static_shape
 from bridge.passes.decompose.rules import RULES, Step, in_float32
 
 Tap = tuple[ir.Value, ir.Value]  # along one axis: an index, and its weight
@@ -34,7 +34,9 @@ def _grid_sample(
     terms = []
     for taps in itertools.product(*axes):
         indices, weights = zip(*taps, strict=True)
-        picked = in_domain(b.op("GatherND", rows, b.cast(b.fold("Add", indices), np.int64), batch_dims=1))
+        places = b.cast(b.fold("Add", indices), np.int64)
+        with b.in_domain():
+            picked = b.op("GatherND", rows, places, batch_dims=1)
         terms.append(b.op("Mul", picked, b.fold("Mul", weights)))
     return b.channels_first(b.reshape(b.fold("Add", terms), [batch, *b.result_shape[2:], channels]))
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from bridge.hub.builder import Builder
-from bridge.hub.editing import Rule, prune, rewrite
+from bridge.hub.editing import Rewrite, prune, rewrite
 from bridge.hub.model import Hub
+from bridge.hub.semantics import hints_of
 from bridge.hub.values import FLOAT32, dtype_of
 from bridge.passes.fusions import activations, affine, gates, norms, reductions, windows
 from bridge.passes.fusions.norm_layers import Abilities
@@ -19,7 +20,7 @@ def fuse(hub: Hub, *, rms_norm: bool = True, transposed_norms: bool = True) -> N
     _apply(hub, activations.RULES)
     _apply(hub, windows.RULES | reductions.RULES)
     _apply(hub, norms.rules(Abilities(rms_norm, transposed_norms)))
-    _apply(hub, affine.rules(keep_whole_weights=hub.needs_fp32))
+    _apply(hub, affine.rules(keep_whole_weights=hub.holds_integers))
 
 
 def fuse_gates(hub: Hub) -> None:
@@ -32,11 +33,11 @@ def fuse_channels_last_norms(hub: Hub) -> None:
     _apply(hub, norms.rules(Abilities(rms=False, any_axes=True, only_inner_channels=True)))
 
 
-def _apply(hub: Hub, rules: Mapping[str, Sequence[Rule]]) -> None:
+def _apply(hub: Hub, rules: Mapping[str, Sequence[Rewrite]]) -> None:
     rewrite(hub.graph, {kind: [functools.partial(_in_float32, rule) for rule in rules[kind]] for kind in rules})
     prune(hub.graph)
 
 
-def _in_float32(rule: Rule, b: Builder, node: ir.Node) -> ir.Value | None:
+def _in_float32(rule: Rewrite, b: Builder, node: ir.Node) -> ir.Value | None:
     """In a narrower type the roundings between the operators are part of the result, and so they are before a tie."""
-    return rule(b, node) if dtype_of(node.outputs[0]) == FLOAT32 and not node.meta.get("rounds_alone") else None
+    return rule(b, node) if dtype_of(node.outputs[0]) == FLOAT32 and not hints_of(node).rounds_alone else None

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from bridge.hub.builder import Builder
 from bridge.hub.composites.floats import silu
-from bridge.hub.editing import Rule
+from bridge.hub.editing import Rewrite
 from bridge.hub.values import (
     LARGEST_FLOAT32,
     data_of,
@@ -161,7 +161,7 @@ def _summed_slopes(b: Builder, node: ir.Node) -> ir.Value | None:
     return None
 
 
-RULES: dict[str, Sequence[Rule]] = {
+RULES: dict[str, Sequence[Rewrite]] = {
     "Add": [_summed_slopes],
     "Clip": [_one_clip],
     "Div": [_softmax, _hard_sigmoid, _one_factor],

@@ -9,9 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub.builder import Builder
-from bridge.hub.editing import Rule, rewrite
+from bridge.hub.editing import Rewrite, rewrite
 from bridge.hub.model import Hub
-from bridge.hub.regrouping import own_axes
+from bridge.hub.shapes import own_axes
 from bridge.hub.values import (
     FLOAT32,
     attributes_of,
@@ -127,7 +127,7 @@ def _flatten_in_place(b: Builder, node: ir.Node) -> ir.Value | None:
     return b.op(node.op_type, *operands, **attributes_of(node))
 
 
-def rules(*, keep_whole_weights: bool) -> dict[str, Sequence[Rule]]:
+def rules(*, keep_whole_weights: bool) -> dict[str, Sequence[Rewrite]]:
     """Whole weights sum exactly and fit in a byte; a factor would end both."""
     return {
         **dict.fromkeys(("Add", "Div", "Mul", "Sub"), (functools.partial(_into_layer, keep_whole_weights),)),

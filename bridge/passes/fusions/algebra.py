@@ -8,7 +8,8 @@ import onnx_ir as ir
 from numpy.polynomial import polynomial
 
 from bridge.hub import kinds
-from bridge.hub.values import axes_of, data_of, inputs_of, mark_of, producer, rank_of, scalar_of, shape_of
+from bridge.hub.marks import mark_of
+from bridge.hub.values import axes_of, data_of, inputs_of, producer, rank_of, scalar_of, shape_of
 from bridge.passes.fusions.matching import with_number
 
 # How far an expression is followed. These keep each rule's time constant.
@@ -27,7 +28,7 @@ class Product:
 def maker(value: ir.Value | None, *kinds: str) -> ir.Node | None:
     """The node that makes `value`, whoever else reads it. Verification must still see approximate tensors."""
     mark = None if value is None else mark_of(value)
-    return None if mark is not None and mark.is_approximate else producer(value, *kinds)
+    return None if mark is not None and mark.bound.is_approximate else producer(value, *kinds)
 
 
 def unshaped(value: ir.Value) -> ir.Value:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from bridge.hub.builder import Builder
-from bridge.hub.editing import Rule
+from bridge.hub.editing import Rewrite
 from bridge.hub.values import either_order, inputs_of, shape_of
 from bridge.passes.fusions.algebra import line_of, maker, polynomial_of, product_of
 from bridge.passes.fusions.matching import is_near, scaled
@@ -50,4 +50,4 @@ def _mish(b: Builder, node: ir.Node) -> ir.Value | None:
     return None
 
 
-RULES: dict[str, Sequence[Rule]] = {"Mul": [_gelu, _mish]}
+RULES: dict[str, Sequence[Rewrite]] = {"Mul": [_gelu, _mish]}

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub.builder import Builder
-from bridge.hub.model import inverse
+from bridge.hub.shapes import inverse
 from bridge.hub.values import (
     LARGEST_FLOAT32,
     data_of,

@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub.builder import Builder
-from bridge.hub.editing import Rule
-from bridge.hub.regrouping import own_axes
+from bridge.hub.editing import Rewrite
+from bridge.hub.shapes import own_axes
 from bridge.hub.values import (
     data_of,
     either_order,
@@ -161,7 +161,7 @@ def _between_reshapes(able: Abilities, b: Builder, node: ir.Node) -> ir.Value | 
     return as_layer(able, b, norm, node.outputs[0])
 
 
-def rules(able: Abilities) -> dict[str, Sequence[Rule]]:
+def rules(able: Abilities) -> dict[str, Sequence[Rewrite]]:
     listed = {
         "Add": [_into_norm, _distributed],
         "Div": [_quotient],

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from bridge.hub.builder import Builder
-from bridge.hub.editing import Rule
+from bridge.hub.editing import Rewrite
 from bridge.hub.values import (
     attributes_of,
     axes_of,
@@ -43,7 +43,7 @@ def _mean(b: Builder, node: ir.Node) -> ir.Value | None:
     return Builder.at(node, total).op("ReduceMean", *total.inputs, **attributes_of(total))
 
 
-RULES: dict[str, Sequence[Rule]] = {
+RULES: dict[str, Sequence[Rewrite]] = {
     **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), (_one_reduction,)),
     **dict.fromkeys(("Div", "Mul"), (_mean,)),
 }

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub.builder import Builder
-from bridge.hub.editing import Rule
+from bridge.hub.editing import Rewrite
 from bridge.hub.quantized import affine_of, dequantize
 from bridge.hub.values import (
     LARGEST_FLOAT32,
@@ -86,4 +86,4 @@ def _window(b: Builder, node: ir.Node) -> ir.Value | None:
     return _absorb_pad(b, made) or result
 
 
-RULES: dict[str, Sequence[Rule]] = dict.fromkeys(("AveragePool", "Conv", "MaxPool"), (_window,))
+RULES: dict[str, Sequence[Rewrite]] = dict.fromkeys(("AveragePool", "Conv", "MaxPool"), (_window,))

@@ -1,7 +1,7 @@
 """The old forms of convolutions, FULLY_CONNECTED and pooling."""
 
 from bridge.errors import UnsupportedError
-from bridge.hub.model import show
+from bridge.hub.shapes import show
 from bridge.tosa.graph import DType, Operator, Tensor
 from bridge.tosa.shapes import window
 from bridge.tosa.signatures import broken, check_arguments

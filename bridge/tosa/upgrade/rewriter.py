@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.hub.model import Shape
+from bridge.hub.shapes import Shape
 from bridge.tosa.graph import DType, Operator, Tensor
 from bridge.tosa.signatures import broken, require
 

@@ -6,7 +6,7 @@ from PIL import Image
 import bridge
 from bridge.checking.inputs.load import load_samples, save_samples
 from bridge.errors import UsageError
-from bridge.hub.model import Port
+from bridge.hub.tensors import Port
 from bridge.hub.values import FLOAT32
 from tests.networks import Network
 

@@ -14,7 +14,7 @@ from bridge.frontends.mlir.tf.lowering import Lowering, tensors
 from bridge.frontends.mlir.tf.schemas import OPERATORS, Item, TensorList
 from bridge.frontends.tensorflow.checks import common_shape, require
 from bridge.hub.inference import Result
-from bridge.hub.model import Shape
+from bridge.hub.shapes import Shape
 from bridge.hub.values import data_of, dtype_of, rank_of, shape_of
 from bridge.limits import MAX_UNROLLED
 from bridge.mlir.syntax import Region, Symbol, Value

@@ -13,8 +13,10 @@ from bridge.frontends.mlir.tf.schemas import FREEZE, OPERATORS
 from bridge.frontends.shapes import input_shapes
 from bridge.hub.builder import new_graph
 from bridge.hub.editing import prune
-from bridge.hub.model import Hub, Port, Shape
+from bridge.hub.model import Hub
 from bridge.hub.refusals import refuse
+from bridge.hub.shapes import Shape
+from bridge.hub.tensors import Port
 from bridge.hub.values import constant, dtype_of, new_value, shape_of
 from bridge.mlir import elements
 from bridge.mlir.program import Program

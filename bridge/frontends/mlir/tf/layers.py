@@ -10,8 +10,7 @@ from bridge.frontends.mlir.tf.layouts import Layout, require_kernels
 from bridge.frontends.mlir.tf.lowering import Lowering
 from bridge.frontends.mlir.tf.schemas import OPERATORS
 from bridge.frontends.signatures import Ints
-from bridge.frontends.tensorflow.checks import integers, require, require_rank
-from bridge.frontends.tensorflow.sizes import known_sizes
+from bridge.frontends.tensorflow.checks import integers, known_sizes, require, require_rank
 from bridge.frontends.tensorflow.windows import transpose_conv_at_run_time
 from bridge.hub.values import dtype_of, rank_of, shape_of, static_shape
 

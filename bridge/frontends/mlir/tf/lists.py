@@ -10,10 +10,9 @@ from bridge.errors import UnsupportedError
 from bridge.frontends.mlir.tf.lowering import Lowering, element_type
 from bridge.frontends.mlir.tf.schemas import OPERATORS, TensorList
 from bridge.frontends.tensorflow import indexing, slicing
-from bridge.frontends.tensorflow.checks import require, require_rank
+from bridge.frontends.tensorflow.checks import known_sizes, require, require_rank
 from bridge.frontends.tensorflow.shaping import broadcast_to
-from bridge.frontends.tensorflow.sizes import known_sizes
-from bridge.hub.model import Shape, compatible, merge
+from bridge.hub.shapes import Shape, compatible, merge
 from bridge.hub.values import constant, data_of, dtype_of, rank_of, shape_of
 from bridge.mlir.syntax import Named, TensorType
 

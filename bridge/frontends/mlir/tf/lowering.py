@@ -13,13 +13,16 @@ from bridge.errors import Blocker, InvalidModelError, UnsupportedError
 from bridge.frontends.aliases import markable
 from bridge.frontends.mlir.tf.schemas import FREEZE, OPERATORS, Item, TensorList, check_call, meaningful
 from bridge.frontends.tensorflow.checks import require
-from bridge.frontends.tensorflow.sizes import SizeBuilder
 from bridge.hub.builder import new_graph
 from bridge.hub.inference import Result
-from bridge.hub.model import Origin, Port, Shape, compatible, merge, show
+from bridge.hub.marks import mark_of, set_mark
 from bridge.hub.names import Names
+from bridge.hub.origin import Origin
 from bridge.hub.refusals import placeholder
-from bridge.hub.values import dtype_of, mark_of, retype, set_mark, shape_of
+from bridge.hub.shapes import Shape, compatible, merge, show
+from bridge.hub.sizes import SizeBuilder
+from bridge.hub.tensors import Port
+from bridge.hub.values import dtype_of, retype, shape_of
 from bridge.mlir import elements
 from bridge.mlir.executor_forms import CONTROL
 from bridge.mlir.program import FREE_OPERATIONS, Program
@@ -82,8 +85,10 @@ class Lowering(SizeBuilder):
     """A builder that also knows the operation being lowered, and the values that it can see."""
 
     def __init__(self, context: Context, graph: ir.Graph, operation: Operation, scope: Scope) -> None:
-        extras = {"in_domain": operation.name.startswith(_INDEXING), "wraps": operation.name in _TOTALS}
-        super().__init__(graph, Origin(operation.name, operation.title, context.program.place(operation), extras))
+        super().__init__(graph, Origin(operation.name, operation.title, context.program.place(operation)))
+        self.state(
+            in_domain=operation.name.startswith(_INDEXING), overflow="wraps" if operation.name in _TOTALS else None
+        )
         self.context, self.operation, self.scope = context, operation, scope
 
     @property

@@ -6,8 +6,8 @@ from bridge.frontends.mlir.tf.lowering import Lowering
 from bridge.frontends.mlir.tf.schemas import OPERATORS
 from bridge.frontends.tensorflow import shaping, slicing
 from bridge.frontends.tensorflow.checks import axis_of, integer, integers, require, require_alike, require_rank
-from bridge.frontends.tensorflow.sizes import size_along
 from bridge.hub.builder import END
+from bridge.hub.sizes import size_along
 from bridge.hub.values import constant, dtype_of, rank_of, shape_of
 
 OPERATORS.update(

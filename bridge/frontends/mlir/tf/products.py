@@ -12,7 +12,7 @@ from bridge.frontends.mlir.tf.schemas import OPERATORS
 from bridge.frontends.tensorflow import shaping
 from bridge.frontends.tensorflow.checks import require, require_floats
 from bridge.hub.inference import broadcast
-from bridge.hub.model import Shape
+from bridge.hub.shapes import Shape
 from bridge.hub.values import dtype_of, is_float, rank_of, shape_of
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")

@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.frontends.signatures import check_attributes, first_misfit
-from bridge.hub.model import Shape
 from bridge.hub.registry import Registry
+from bridge.hub.shapes import Shape
 from bridge.mlir.syntax import Named
 
 FREEZE = "freeze the function with convert_variables_to_constants_v2 before printing it"

@@ -1,0 +1,210 @@
+"""A conversion from end to end: read, prepare, write aside, verify, and only then put the files in place."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bridge import applicability, formats, pipelines
+from bridge.checking.report import Report
+from bridge.errors import UncheckedError, UnsupportedError, UsageError, VerificationError
+from bridge.files import ModelFile, open_model, publish, scratch, spare, staging
+from bridge.hub.model import Hub
+from bridge.hub.names import interface_names, with_distinct_names, with_interface_names
+from bridge.hub.tensors import Port
+from bridge.limits import limited_growth
+from bridge.options import CheckOptions, InputShapes, Options, PathLike, differing, refuse_unused
+from bridge.passes.cutting import cut, suggest_cut
+from bridge.passes.layout.channels_first import channel_axes, put_channels_first
+from bridge.progress import announce
+
+if TYPE_CHECKING:
+    import onnx
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What `convert` did. The first file is the model. Without verification there is no report."""
+
+    files: list[Path]
+    summary: str
+    inputs: list[Port]
+    outputs: list[Port]
+    notes: list[str]
+    report: Report | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "files": [str(file) for file in self.files],
+            "summary": self.summary,
+            "inputs": [port.to_dict() for port in self.inputs],
+            "outputs": [port.to_dict() for port in self.outputs],
+            "notes": self.notes,
+            "report": self.report and self.report.to_dict(),
+        }
+
+    def __str__(self) -> str:
+        lines = [f"wrote {', '.join(map(str, self.files))} ({self.summary})"]
+        lines += [f"  input  {port}" for port in self.inputs] + [f"  output {port}" for port in self.outputs]
+        return "\n".join([*lines, str(self.report or "not verified")])
+
+
+def convert(
+    source: PathLike,
+    output: PathLike | None = None,
+    *,
+    to: str | None = None,
+    source_format: str | None = None,
+    quant: str | None = None,
+    input_shapes: InputShapes | None = None,
+    strict_nan: bool = False,
+    fp16: bool = False,
+    layout: str = "source",
+    float_io: bool = False,
+    integer_io: bool = False,
+    opset: int | None = None,
+    ncnn_version: str | int | None = None,
+    entry: str | None = None,
+    signature: str | None = None,
+    outputs: Sequence[str] | None = None,
+    verify: bool = True,
+    keep_failed: bool = False,
+    inputs: Any = None,
+    samples: int = CheckOptions.samples,
+    seed: int = CheckOptions.seed,
+    input_range: tuple[float, float] | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    timeout: float = CheckOptions.timeout,
+    layers: bool = False,
+    require_complete: bool = False,
+    report: PathLike | None = None,
+) -> Conversion:
+    """Converts the model in `source`, and writes it to `output` once it has passed verification.
+
+    Each keyword is the flag of `bridge convert` with the same name. Raises a BridgeError, and leaves no file behind,
+    if the source is invalid, the target cannot express it, or the result computes something else.
+    """
+    target = formats.target_of(to, None if output is None else Path(output))
+    options = Options(
+        quant=quant,
+        input_shapes=input_shapes,
+        strict_nan=strict_nan or target.has_nan_modes,
+        fp16=fp16,
+        layout=layout,
+        float_io=float_io,
+        integer_io=integer_io,
+        opset=opset,
+        ncnn_version=ncnn_version,
+        entry=entry,
+        signature=signature,
+        outputs=[outputs] if isinstance(outputs, str) else outputs,
+        static=target.static,
+    )
+    applicability.check_target(options, target)
+    checks = CheckOptions(inputs, samples, seed, input_range, atol, rtol, timeout, layers or report is not None)
+    keywords = vars(checks) | {"layers": layers, "report": report}
+    keywords |= {"require_complete": require_complete, "keep_failed": keep_failed}
+    refuse_unused(differing(keywords, convert), has_inputs=inputs is not None, verify=verify)
+    applicability.check_input_range(checks)
+    file = open_model(source)
+    path = _output_path(file, output, target)
+    announce(f"reading {file.path.name}")
+    origin, hub = formats.load(file, source_format, options)
+    formats.check_selectors([origin], options)
+    if options.outputs is not None:
+        cut(hub, options.outputs)
+    applicability.check_quant(hub, options)
+    reference = pipelines.reference_of(hub, options) if verify else None
+    with staging(path) as folder:
+        with limited_growth(file.size), _suggesting_a_cut(file, origin, options):
+            announce(f"converting to {target.title}")
+            _prepare(hub, origin, target, options)
+            source_names = interface_names(hub)
+            hub = with_distinct_names(hub, sides_apart=target.names_sides_apart)
+            written = target.backend.write(hub, folder / path.name, options)
+        spare([file], [report, *(path.with_name(each.name) for each in written.files)], inputs)
+        findings = None
+        if reference is not None:
+            from bridge.checking.conversion import Job, check_conversion
+
+            prepared = with_interface_names(hub, source_names)  # verification goes by these
+            findings = check_conversion(Job(file, origin, reference, prepared, target, written, options), checks)
+            _name_outputs(findings, hub.outputs)
+            if require_complete:
+                findings.require_complete()
+            if report is not None:
+                findings.save_page(report)
+            if not findings.passed:
+                raise _rejection(findings, _dispose(written.files, path, findings, keep_failed))
+        files = publish(written.files, path.parent)
+    notes = hub.notes + (findings.notes if findings else [])
+    return Conversion(files, written.summary, hub.inputs, hub.outputs, notes, findings)
+
+
+def to_onnx(source: PathLike, **options: Any) -> "onnx.ModelProto":
+    """The model in `source` as ONNX, in memory. It takes the keywords of `convert`, and verifies like it."""
+    import onnx
+
+    if options.get("keep_failed"):
+        raise UsageError("to_onnx writes no files to keep; use convert with keep_failed")
+    with scratch() as folder:
+        return onnx.load(convert(source, folder / "model.onnx", **options).files[0])
+
+
+def _prepare(hub: Hub, origin: formats.Source, target: formats.Target, options: Options) -> None:
+    axes = channel_axes(hub) if options.layout == "nchw" else None  # passes would blur what the source shows
+    pipelines.PIPELINES[target.name](hub, options)
+    if axes is not None:
+        put_channels_first(hub, axes)
+        applicability.check_channels_first(hub, axes, origin)
+
+
+def _name_outputs(report: Report, ports: Sequence[Port]) -> None:
+    """As the written file does. The states come after them."""
+    for leg in report.legs:
+        leg.outputs[: len(ports)] = [replace(x, name=port.name) for x, port in zip(leg.outputs, ports, strict=False)]
+
+
+@contextlib.contextmanager
+def _suggesting_a_cut(file: ModelFile, source: formats.Source, options: Options) -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedError as error:
+        if not error.blockers or options.outputs is not None:
+            raise
+        if not (names := suggest_cut(source.frontend.load(file, options), error.blockers)):  # passes changed ours
+            raise
+        flag = shlex.join(["--outputs", ",".join(names)])
+        raise UnsupportedError(f"{error}\nthe part before that can be cut out with {flag}", error.blockers) from None
+
+
+def _output_path(file: ModelFile, output: PathLike | None, target: formats.Target) -> Path:
+    suffix, given = target.suffixes[0], os.fspath(output or "")
+    if output is None or given.endswith(("/", os.sep)) or os.path.isdir(given):  # noqa: PTH112
+        path = Path(given, file.path.stem + suffix)
+        return path.with_name(f"{file.path.stem}.converted{suffix}") if file.is_at(path) else path
+    is_stem = target.takes_stem and not given.lower().endswith(target.suffixes)
+    return Path(given + suffix if is_stem else given)
+
+
+def _rejection(report: Report, disposal: str) -> VerificationError | UncheckedError:
+    lines = [str(report), *(f"note: {note}" for note in report.notes), disposal]
+    if report.differs:
+        return VerificationError("\n".join(lines), report)
+    return UncheckedError("\n".join(lines) + "; --no-verify writes them unchecked", report)
+
+
+def _dispose(files: list[Path], output: Path, report: Report, keep: bool) -> str:
+    if not keep:
+        return "nothing was written; --keep-failed keeps the files for debugging"
+    folder = output.with_name(f"{output.name}.failed")
+    folder.mkdir(exist_ok=True)
+    publish(files, folder)
+    if not report.save_inputs(inputs := folder / "inputs.npz"):
+        return f"the files are kept in {folder}"
+    flag = shlex.join(["--inputs", str(inputs)])
+    return f"the files are kept in {folder}; to replay the failure, give {flag} in place of any options for inputs"

@@ -1,0 +1,1 @@
+"""Passes that choose the order of each tensor's axes."""

@@ -1,0 +1,1 @@
+"""Passes between the three forms of a quantized operator: QDQ, integer and float."""

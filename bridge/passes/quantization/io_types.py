@@ -1,0 +1,170 @@
+"""Gives a quantized model float inputs and outputs, or integer ones."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from bridge.errors import UsageError
+from bridge.hub import kinds
+from bridge.hub.builder import Builder
+from bridge.hub.editing import prune, replace
+from bridge.hub.marks import set_mark
+from bridge.hub.model import Hub
+from bridge.hub.origin import Origin
+from bridge.hub.quantized import Affine, affine_of, dequantize, quantize
+from bridge.hub.semantics import IntegerKernel, Semantics
+from bridge.hub.tensors import Port
+from bridge.hub.values import dtype_of, inputs_of, is_float, new_value, producer, shape_of
+
+# Ties go away from zero, as in a QUANTIZE of the source.
+_AS_LITERT = Semantics(kernel=IntegerKernel("QuantizeLinear"))
+_REARRANGING = ("Identity", "Transpose", *kinds.RESHAPES)
+_ON_CODES = {"DequantizeLinear", "QuantizeLinear"}
+
+
+def float_interface(hub: Hub) -> None:
+    """Each input and output with a scale carries real numbers instead of codes; its port records the scale."""
+    graph = hub.graph
+    _require_scales(hub)
+    for index, port in enumerate(hub.outputs):
+        if (affine := _affine_of_port(port)) is not None:
+            b = Builder(graph, Origin("DEQUANTIZE", port.name, "the interface"))
+            graph.outputs[index] = dequantize(b, graph.outputs[index], affine)
+            hub.outputs[index] = _as_real(port, affine)
+    for index, port in enumerate(hub.inputs):
+        if (affine := _affine_of_port(port)) is not None:
+            old, origin = graph.inputs[index], Origin("QUANTIZE", port.name, "the interface")
+            readers, new = list(old.uses()), new_value(np.float32, shape_of(old))
+            graph.inputs[index] = new
+            codes = quantize(Builder.after(new, origin, graph, _AS_LITERT), new, affine)
+            for node, position in readers:
+                node.replace_input_with(position, codes)
+            hub.inputs[index] = _as_real(port, affine)
+
+
+def _require_scales(hub: Hub) -> None:
+    """Indices and flags are no quantized values. Nor, beside those that have scales, is what the model only casts."""
+    ends: list[tuple[Port, Sequence[ir.Node | None]]]
+    ends = [(port, x.consumers()) for port, x in zip(hub.inputs, hub.graph.inputs, strict=False)]
+    ends += [(port, [_maker(y)]) for port, y in zip(hub.outputs, hub.graph.outputs, strict=False)]
+    has_scales = any(_affine_of_port(port) for port, _ in ends)
+    for port, nodes in ends:
+        if not np.issubdtype(port.dtype, np.integer) or _affine_of_port(port):
+            continue
+        neighbours = {node.op_type for node in nodes if node}
+        is_plain = has_scales and neighbours <= {"Cast"}
+        if neighbours & _ON_CODES or (port.dtype.itemsize <= 2 and not is_plain):
+            lack = "has more than 16 bits" if port.quantization else "the source states no single scale for it"
+            raise UsageError(
+                f"--float-io cannot be honoured: {port.name!r} is {port.dtype.name}, and {lack}; "
+                "leave out --float-io, and convert the values in your program"
+            )
+
+
+def _maker(y: ir.Value) -> ir.Node | None:
+    """The last node that does more to `y` than rearrange it."""
+    while (step := producer(y, *_REARRANGING)) is not None:
+        y = inputs_of(step)[0]
+    return y.producer()
+
+
+def integer_interface(hub: Hub) -> None:
+    """An input that is only quantized, or an output that is only dequantized, carries the codes instead."""
+    graph = hub.graph
+    for index, port in enumerate(hub.outputs):
+        if (found := _codes_of(graph.outputs[index])) is not None:
+            graph.outputs[index], hub.outputs[index] = found[0], _as_codes(port, found[1])
+    prune(graph)
+    for index, port in enumerate(hub.inputs):
+        if (affine := _take_codes(graph.inputs[index])) is not None:
+            hub.inputs[index] = _as_codes(port, affine)
+    _require_codes(hub)
+
+
+def _require_codes(hub: Hub) -> None:
+    """An input or output that the source does not quantize has no step to leave out, and may stay beside the others."""
+    ends = [(port, _is_quantized(x)) for port, x in zip(hub.inputs, hub.graph.inputs, strict=False)]
+    for port, y in zip(hub.outputs, hub.graph.outputs, strict=False):
+        ends.append((port, (node := _maker(y)) is not None and node.op_type == "DequantizeLinear"))
+    floats = [(repr(port.name), is_quantized) for port, is_quantized in ends if is_float(port.encoded_dtype)]
+    if stuck := ", ".join(name for name, is_quantized in floats if is_quantized):
+        raise UsageError(
+            f"--integer-io cannot be honoured for {stuck}: that takes float32 which is only used with one scale, "
+            "in 8 or 16 bits; leave out --integer-io"
+        )
+    left = ", ".join(name for name, _ in floats)
+    if left and all(port.codes is None for port, _ in ends):
+        raise UsageError(
+            f"--integer-io cannot be honoured: the source does not quantize {left} at its ends; "
+            "leave out --integer-io, or quantize the whole model first"
+        )
+    if left:
+        hub.note(f"--integer-io leaves {left} float, since the source does not quantize that")
+
+
+def _is_quantized(x: ir.Value) -> bool:
+    """Whether a QuantizeLinear reads it, rearranged or not."""
+    reals = [x]
+    for value in reals:  # it grows meanwhile
+        reals += [node.outputs[0] for node, position in value.uses() if node.op_type in _REARRANGING and not position]
+    return any(node.op_type == "QuantizeLinear" for value in reals for node in value.consumers())
+
+
+def _per_tensor(node: ir.Node | None) -> Affine | None:
+    affine = affine_of(node)
+    return None if affine is None or affine.per_channel or affine.dtype.itemsize > 2 else affine
+
+
+def _codes_of(y: ir.Value) -> tuple[ir.Value, Affine] | None:
+    """The codes that `y` is dequantized from, rearranged as `y` is."""
+    steps = []
+    while (step := producer(y, *_REARRANGING)) is not None:
+        steps.append(step)
+        y = inputs_of(step)[0]
+    source = producer(y, "DequantizeLinear")
+    if source is None or (affine := _per_tensor(source)) is None:
+        return None
+    codes = Builder.at(source).owned(inputs_of(source)[0])
+    for step in reversed(steps):
+        (codes,) = Builder.at(step).in_type(step, [codes, *step.inputs[1:]], affine.dtype)
+    return codes, affine
+
+
+def _take_codes(x: ir.Value) -> Affine | None:
+    """Changes the type of an input, if all that reads it quantizes it alike."""
+    reals, ends = [x], []
+    for value in reals:  # it grows meanwhile
+        if value.is_graph_output():
+            return None
+        for node, position in value.uses():
+            if node.op_type in _REARRANGING and position == 0:
+                reals.append(node.outputs[0])
+            elif node.op_type == "QuantizeLinear" and position == 0:
+                ends.append(node)
+            elif node.op_type != "Shape":
+                return None
+    affines = [_per_tensor(node) for node in ends]
+    if dtype_of(x) != np.float32 or not (first := next(iter(affines), None)):
+        return None
+    if not all(each and each.equals(first) for each in affines):
+        return None
+    for value in reals:
+        value.type = ir.TensorType(ir.DataType.from_numpy(first.dtype))
+        set_mark(value, None)
+    for node in ends:
+        replace(node, [inputs_of(node)[0]])
+    return first
+
+
+def _as_codes(port: Port, affine: Affine) -> Port:
+    return dataclasses.replace(port, quantization=(float(affine.scale), affine.zero)).with_encoding(codes=affine.dtype)
+
+
+def _affine_of_port(port: Port) -> Affine | None:
+    return None if port.quantization is None or port.dtype.itemsize > 2 else Affine.of(*port.quantization, port.dtype)
+
+
+def _as_real(port: Port, affine: Affine) -> Port:
+    return port.with_encoding(scale=float(affine.scale), zero_point=affine.zero)

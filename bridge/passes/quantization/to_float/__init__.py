@@ -1,0 +1,158 @@
+"""Computes integer and QDQ graphs in float32: with the source's rounding, or with none.
+
+Where float32 cannot hold an operator's integers, the node stays as it is, with the reason in `stays_integer`.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from bridge.errors import UnsupportedError
+from bridge.hub import editing
+from bridge.hub.builder import Builder
+from bridge.hub.model import Hub
+from bridge.hub.origin import Origin
+from bridge.hub.quantized import affine_of, bound_outputs
+from bridge.hub.semantics import add_hints, semantics_of
+from bridge.hub.values import (
+    FLOAT32,
+    attributes_of,
+    dtype_of,
+    inputs_of,
+    origin_of,
+)
+from bridge.passes.quantization.to_float import arithmetic, moving, rounding
+from bridge.passes.quantization.to_float.carrying import (
+    HANDLERS,
+    Carried,
+    Carrier,
+    is_integer,
+)
+from bridge.passes.quantization.to_float.ports import float_input, float_output, show_unsigned_ports
+
+# The modules register their handlers as they are imported.
+__all__ = ["arithmetic", "is_quantized", "moving", "rounding", "to_float", "without_rounding"]
+
+_QUANTIZED = frozenset(
+    {"DequantizeLinear", "IntAveragePool", "IntConv", "IntConvTranspose", "IntMatMul", "QuantizeLinear", "Rescale"}
+)
+_NEAR_TIES = "integers are scaled in float32, so a result that is very near a tie may round the other way"
+_UNROUNDED = "without their rounding the layers drift from the source's; --quant exact keeps it"
+
+
+def is_quantized(node: ir.Node) -> bool:
+    """Whether this pass turns the node into float operators."""
+    return node.op_type in _QUANTIZED and (not node.op_type.endswith("Linear") or affine_of(node) is not None)
+
+
+def without_rounding(hub: Hub) -> None:
+    """Quantized operators turn float. The interface and plain integer arithmetic keep their types."""
+    b = Carrier(hub.graph, rounds=False)
+    nodes = _carry(b, everything=False)
+    if nodes:
+        hub.note(_UNROUNDED)
+    _finish(hub, b, nodes)
+
+
+def to_float(hub: Hub, *, rounds: bool) -> None:
+    """For a target without integers: the interface turns float too, and holds real values where a port has a scale."""
+    show_unsigned_ports(hub)
+    b, graph = Carrier(hub.graph, rounds=rounds), hub.graph
+    inputs = [value for value in graph.inputs if is_integer(value)]
+    for index, value in enumerate(list(graph.inputs)):
+        if is_integer(value):
+            float_input(b, hub, index)
+    hub.holds_integers |= bool(_compound_kernels(graph))
+    nodes = _carry(b, everything=True)
+    for index, value in enumerate(list(graph.outputs)):
+        if value in b.carried:
+            float_output(b, hub, index)
+    results = [b.carried[value] for node in nodes for value in node.outputs]
+    hub.holds_integers |= bool(results) and (rounds or not any(c.is_quantized for c in results))
+    if any(c.is_quantized for c in results):
+        hub.note(_NEAR_TIES if rounds else _UNROUNDED)
+    _finish(hub, b, nodes, inputs)
+
+
+def _carry(b: Carrier, *, everything: bool) -> list[ir.Node]:
+    """Takes up the quantized operators and their readers, or with `everything` all that makes integers.
+
+    Returns the nodes whose results are now carried.
+    """
+    nodes, rounds, compound = [], b.rounds, _compound_kernels(b.graph)
+    for node in list(b.graph):
+        is_compound = origin_of(node) in compound
+        if node.graph is None or (is_compound and not everything):
+            continue
+        is_wanted = node.op_type in _QUANTIZED or any(value in b.carried for value in inputs_of(node))
+        if not (is_wanted or (everything and any(map(is_integer, node.outputs)))):
+            continue
+        b.rounds = rounds or is_compound
+        results = _float_form(b, node, on_whole_numbers=is_compound)
+        if isinstance(results, ir.Value):
+            editing.replace(node, [results])
+        elif results is not None:
+            nodes.append(node)
+            for value, c in zip(node.outputs, results, strict=True):
+                b.assign(value, c)
+        elif everything:
+            # The node will be refused. Its readers should not be, for want of a known range.
+            b.carried |= {y: Carried(_cast_after(y), 0, 1) for y in node.outputs if is_integer(y)}
+    b.rounds = rounds
+    return nodes
+
+
+def _float_form(b: Carrier, node: ir.Node, *, on_whole_numbers: bool) -> ir.Value | list[Carried] | None:
+    """What the node's handler gives; None if it has none, or if that refuses."""
+    b.visit(node)
+    try:
+        for value in inputs_of(node) if on_whole_numbers else ():
+            if value in b.carried and not b.carried[value].error:
+                b.whole(value)
+        if node.op_type not in HANDLERS:
+            return None
+        results = HANDLERS.call(node.op_type, b, node.inputs, attributes_of(node))
+    except UnsupportedError as error:
+        add_hints(node, stays_integer=str(error))
+        return None
+    return [results] if isinstance(results, Carried) else results
+
+
+def _compound_kernels(graph: ir.Graph) -> set[Origin]:
+    """Source operators that round several times inside, such as an integer LSTM. They need their roundings."""
+    counts = Counter(origin_of(node) for node in graph if node.op_type in _QUANTIZED and node.domain)
+    kernels = ((origin_of(node), semantics_of(node).kernel) for node in graph if node.domain)
+    kept = {origin for origin, kernel in kernels if kernel and kernel.integer_only}
+    return kept | {origin for origin, count in counts.items() if count > 1}
+
+
+def _cast_after(value: ir.Value) -> ir.Value:
+    assert isinstance(value.graph, ir.Graph)
+    return Builder.after(value, Origin("interface", "input"), value.graph).cast(value, FLOAT32)
+
+
+def _finish(hub: Hub, b: Carrier, nodes: list[ir.Node], inputs: Sequence[ir.Value] = ()) -> None:
+    """What still reads an integer gets it back."""
+    for node in reversed(nodes):
+        if node.graph is not None:
+            b.visit(node)
+            for value in node.outputs:
+                _restore(b, value)
+            editing.discard(node)
+    for value in inputs:
+        if readers := [use.node for use in value.uses()]:
+            # Before its first reader, which may lie inside a branch or a loop.
+            b.visit(next((node for node in b.graph if node in readers or node.op_type in ("If", "Loop")), readers[0]))
+            _restore(b, value)
+    editing.prune(hub.graph)
+    bound_outputs(hub)
+
+
+def _restore(b: Carrier, value: ir.Value) -> None:
+    if value.uses() or value.is_graph_output():
+        c = b.carried[value]
+        integer = b.cast(b.linear(c if c.is_whole else b.rounded(c)), dtype_of(value))
+        if (cast := integer.producer()) is not None:
+            add_hints(cast, is_whole=True)  # so that a backend need not truncate it
+        editing.redirect(value, integer)

@@ -1,0 +1,248 @@
+"""Operators that round: changes of scale, quantization, averages, and casts. Tables too."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx_ir as ir
+
+from bridge.errors import UnsupportedError
+from bridge.hub.composites.floats import lookup
+from bridge.hub.marks import set_mark
+from bridge.hub.quantized import Affine, affine_of
+from bridge.hub.values import (
+    clip_limits,
+    constant,
+    data_of,
+    dtype_of,
+    is_float,
+    producer,
+    rank_of,
+    required_data,
+    shape_of,
+    sole_consumer,
+)
+from bridge.passes.quantization.to_float.arithmetic import product, wrapped
+from bridge.passes.quantization.to_float.carrying import (
+    HANDLERS,
+    LARGEST_WHOLE,
+    ROUNDING,
+    Carried,
+    Carrier,
+    is_integer,
+    range_of,
+    require_near,
+)
+
+_AWAY = 1 + ROUNDING  # makes Round take a tie away from zero
+_FINE = 2**18  # a wider int32 result only serves a later rounding, and its own is far below that one's step
+_FINEST_FIRST_ROUNDING = 15  # bits; float32 does not see one that is finer
+_LAZY_SCALES = 1 / 16, 16  # outside them, unrounded values would leave the range of 16-bit floats
+
+
+def _result_limits(b: Carrier) -> tuple[float, float]:
+    """Of the result's type, or of a Clip that follows: one clamp then serves both."""
+    if (clip := sole_consumer(b.result, "Clip")) is not None and clip.inputs[0] is b.result:
+        limits = clip_limits(clip)
+        if limits is not None and limits[0] <= limits[1]:
+            set_mark(b.result, None)
+            return limits
+    return range_of(dtype_of(b.result))
+
+
+def _scaled(b: Carrier, c: Carried, ratio: np.ndarray, zero_point: int = 0, extra_bits: npt.ArrayLike = 0) -> Carried:
+    """`c * ratio + zero_point`, saturated, with ties upward.
+
+    With `extra_bits` it rounds twice: to so many bits after the point, and then with ties away from zero.
+    """
+    low, high = (limit - zero_point for limit in _result_limits(b))
+    if _is_one_factor(ratio) and ratio.flat[0].is_integer():
+        return b.clip(replace(c.times(float(ratio.flat[0])), is_quantized=True), low, high).plus(zero_point)
+    bounds = np.multiply.outer([c.low, c.high], ratio)
+    least, most = math.floor(bounds.min()), math.ceil(bounds.max())
+    span = max(min(-least, -low), min(most, high))
+    error = max(c.error - c.relative_part, 0) * float(np.abs(ratio).max()) + span * ROUNDING
+    result = Carried(c.value, least, most, error=error, is_whole=False, is_quantized=True, steps=c.steps)
+    if span >= _FINE:
+        return b.clip(replace(_unrounded(b, c, ratio, result, (0, math.inf)), error=error + 0.75), low, high).plus(
+            zero_point
+        )
+    require_near(result)
+    if not b.rounds:
+        scales = (1, 1) if producer(c.value, "Add") else _LAZY_SCALES  # a weighted sum takes a factor for free
+        # Always, since the Clip also gives it a value of its own to mark.
+        result = b.clip(_unrounded(b, c, ratio, result, scales), low, high, always=True)
+    else:
+        value, kind = _before_rounding(b, c, ratio, np.asarray(extra_bits), never_negative=max(low, least) >= 0)
+        result = b.clip(replace(result, value=value), low, high)
+        result = replace(result, value=b.op(kind, result.value), is_whole=True)
+    return replace(result, error=0.0, steps=max(c.steps, math.ceil(error + 0.75))).plus(zero_point)
+
+
+def _is_one_factor(ratio: np.ndarray) -> bool:
+    return bool((ratio == ratio.flat[0]).all() and ratio.flat[0] > 0)
+
+
+def _unrounded(b: Carrier, c: Carried, ratio: np.ndarray, like: Carried, scales: Sequence[float]) -> Carried:
+    """`c * ratio`, with the bounds of `like`. It costs no operator if the new scale lies between the two `scales`."""
+    if not _is_one_factor(ratio):
+        return replace(like, value=b.linear(c, ratio))
+    lazy = c.times(float(ratio.flat[0]))
+    if scales[0] <= lazy.scale <= scales[1]:
+        return replace(like, scale=lazy.scale, offset=lazy.offset)
+    return replace(like, value=b.linear(lazy, 1, -lazy.offset), offset=lazy.offset)
+
+
+def _before_rounding(
+    b: Carrier, c: Carried, ratio: np.ndarray, extra_bits: np.ndarray, *, never_negative: bool
+) -> tuple[ir.Value, str]:
+    """The value to round, and the operator that does it."""
+    rounded = ratio.astype(np.float32)
+    if not (never_negative or extra_bits.any()) and ((ratio > rounded) & (np.frexp(rounded)[0] == 0.5)).all():
+        # Just above a power of two, by less than float32 holds: that takes negative ties downward.
+        return b.op("Mul", b.linear(c, rounded), _AWAY), "Round"
+    if never_negative or not extra_bits.any():
+        return b.linear(c, ratio, 0.5 + (extra_bits > 0) * 0.5 ** (extra_bits + 1)), "Floor"
+    if extra_bits.min() > _FINEST_FIRST_ROUNDING:
+        return b.linear(c, ratio * _AWAY), "Round"
+    finer = b.op("Floor", b.linear(c, ratio * 2.0**extra_bits, 0.5))
+    return b.linear(Carried(finer, c.low, c.high), 0.5**extra_bits * _AWAY), "Round"
+
+
+@HANDLERS.register("Rescale")
+def _rescale(
+    b: Carrier,
+    x: ir.Value,
+    multiplier: ir.Value,
+    shift: ir.Value,
+    *,
+    to: int,
+    input_zp: int,
+    output_zp: int,
+    rounding: str,
+) -> Carried:
+    bits = required_data(shift, "shift").astype(np.int64)
+    ratio = np.asarray(required_data(multiplier, "multiplier") * 0.5**bits)
+    extra_bits = np.maximum(bits - 31, 0) * (rounding == "DOUBLE_ROUND")
+    return _scaled(b, b.of(x).plus(-input_zp), ratio, output_zp, extra_bits)
+
+
+@HANDLERS.register("MulShift")
+def _mul_shift(b: Carrier, x: ir.Value, y: ir.Value, *, shift: int) -> Carried:
+    c = product(b, x, y)
+    result = _scaled(b, c, np.asarray(0.5**shift))
+    return replace(result, is_quantized=c.is_quantized)
+
+
+@HANDLERS.register("ShiftRight")
+def _shift_right(b: Carrier, x: ir.Value, amount: ir.Value, *, mode: str) -> Carried:
+    c, ratio = b.of(x), np.asarray(0.5 ** required_data(amount, "shift"))
+    if shape_of(x) != shape_of(b.result) or (mode == "logical" and c.low < 0):
+        raise UnsupportedError("this shift is no division by a constant")
+    if mode == "round" and c.is_quantized and not c.is_exact:
+        return _scaled(b, c, ratio)
+    c, half = b.exact(x), 0.5 * (mode == "round")
+    if c.span >= LARGEST_WHOLE / 2:
+        raise UnsupportedError("its integers need more than the 24 bits that float32 keeps")
+    bounds = np.floor(np.multiply.outer([c.low, c.high], ratio) + half)
+    value = b.op("Floor", b.linear(c, ratio, half))
+    return replace(c, value=value, scale=1.0, offset=0.0, low=float(bounds.min()), high=float(bounds.max()))
+
+
+@HANDLERS.register("IntAveragePool")
+def _average_pool(b: Carrier, x: ir.Value, *, input_zp: int, output_zp: int, **window: Any) -> Carried:
+    c, nudge = b.of(x).plus(-input_zp), 8 * ROUNDING
+    if b.rounds:
+        c = b.in_units(c)
+    pooled = replace(c, value=b.op("AveragePool", c.value, **window), is_whole=False, is_quantized=True)
+    if b.rounds:
+        # The nudge outweighs the error of the division, and must stay below the gap between a tie and the next mean.
+        is_safe = c.is_exact and 4 * nudge * c.span * math.prod(window["kernel_shape"]) < 1
+        value = b.op("Round", b.op("Mul", pooled.value, 1 + nudge))
+        pooled = replace(pooled, value=value, is_whole=True, steps=max(c.steps, not is_safe))
+    else:
+        pooled = replace(pooled, steps=1)
+    require_near(pooled)
+    return b.clip(replace(pooled, error=0.0).plus(output_zp), *_result_limits(b))
+
+
+def _affine(b: Carrier) -> Affine:
+    if (affine := affine_of(b.source)) is None:
+        raise UnsupportedError("its scale must be a float32 constant, for the whole tensor or along one axis")
+    return affine
+
+
+@HANDLERS.register("QuantizeLinear")
+def _quantize(b: Carrier, x: ir.Value, *parameters: ir.Value | None, **attributes: int) -> Carried:
+    affine = _affine(b)
+    scale, zero_point = (each.astype(np.float64) for each in affine.spread(rank_of(x)))
+    real = Carried(x, -math.inf, math.inf, is_whole=False, is_quantized=True)
+    if affine.per_channel:
+        codes = replace(real, value=b.linear(real, 1 / scale))
+        codes = b.rounded(codes) if b.rounds else codes
+        codes = b.clip(replace(codes, value=b.linear(codes, 1, zero_point)), *_result_limits(b))
+    else:
+        codes = b.clip(real.times(1 / float(scale)).plus(affine.zero), *_result_limits(b))
+        codes = b.rounded(codes) if b.rounds else codes
+    return replace(codes, error=0.0, steps=1)
+
+
+@HANDLERS.register("DequantizeLinear")
+def _dequantize(b: Carrier, x: ir.Value, *parameters: ir.Value | None, **attributes: int) -> ir.Value:
+    affine = _affine(b)
+    if (codes := data_of(x)) is not None:
+        return constant(affine.real(codes), name=x.name)
+    scale, zero_point = (each.astype(np.float64) for each in affine.spread(rank_of(x)))
+    c = _as_number(b, x)
+    if c.is_whole and not affine.per_channel:  # the zero point goes first, so that zero stays exactly zero
+        return b.linear(b.in_units(c.plus(-affine.zero), c.scale), scale)
+    return b.linear(c, scale, -zero_point * scale)
+
+
+def _as_number(b: Carrier, x: ir.Value) -> Carried:
+    return b.whole(x) if b.of(x).error else b.of(x)
+
+
+@HANDLERS.register("RoundCast")
+def _round_cast(b: Carrier, x: ir.Value, *, to: int) -> Carried:
+    return _from_float(b, b.op("Round", b.cast(x, np.float32)), saturates=True)
+
+
+def _from_float(b: Carrier, whole: ir.Value, *, saturates: bool) -> Carried:
+    dtype = dtype_of(b.result)
+    if dtype.itemsize < 4 and saturates:
+        return b.clip(Carried(whole, -math.inf, math.inf), *_result_limits(b))
+    return Carried(whole, *range_of(dtype))
+
+
+@HANDLERS.register("Cast")
+def _cast(b: Carrier, x: ir.Value, *, to: int, saturate: int = 1) -> Carried | ir.Value | None:
+    new = dtype_of(b.result)
+    if dtype_of(x) == np.bool_:
+        return Carried(b.cast(x, np.float32), 0, 1)
+    if not (is_integer(x) or is_float(dtype_of(x))):
+        return None  # fewer than 8 bits
+    if is_float(dtype_of(x)):
+        is_whole = producer(x, "Ceil", "Floor", "Round") is not None
+        return _from_float(b, b.cast(x if is_whole else b.cast(x, np.int64), np.float32), saturates=False)
+    if is_integer(b.result):
+        c, (low, high) = b.of(x), range_of(new)
+        return wrapped(b, c if (low <= c.low and c.high <= high) or new.itemsize >= 4 else b.whole(x), new)
+    if new.itemsize > 4 and b.of(x).span > LARGEST_WHOLE:
+        return None
+    return b.cast(b.linear(b.whole(x) if new == np.bool_ else _as_number(b, x)), new)
+
+
+@HANDLERS.register("Table")
+def _table(b: Carrier, x: ir.Value, table: ir.Value) -> Carried:
+    entries, first = required_data(table, "table").astype(np.int64), int(range_of(dtype_of(x))[0])
+    if dtype_of(x).itemsize > 1:  # interpolated now, for every int16 code
+        entries = (entries[:-1, None] * 128 + np.diff(entries)[:, None] * np.arange(128)).ravel()
+    c = b.exact(x)
+    c = b.in_units(c, 1.0, c.offset)
+    entries = entries[int(c.low) - first : int(c.high) - first + 1]
+    value = lookup(b, c.value, entries.astype(np.float32), int(c.low - c.offset))
+    return Carried(value, float(entries.min()), float(entries.max()), is_quantized=True, steps=c.steps)

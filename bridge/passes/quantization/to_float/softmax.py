@@ -1,0 +1,133 @@
+"""Finds the fixed-point softmax that TOSA spells with some forty operators, and puts a float Softmax in its place.
+
+Its products need 64 bits, so a float target cannot follow it step by step. Exporters vary the spelling, so it is
+recognised by its outline alone, and then run: on probe inputs it must be within a step of its replacement.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from bridge.hub import kinds
+from bridge.hub.builder import Builder, new_graph
+from bridge.hub.composites import expand
+from bridge.hub.editing import replace
+from bridge.hub.marks import mark_of, set_mark
+from bridge.hub.model import COMPOSITE_DOMAIN, Hub
+from bridge.hub.quantized import Affine, dequantize, quantize
+from bridge.hub.values import (
+    attributes_of,
+    axes_of,
+    constant,
+    data_of,
+    dtype_of,
+    inputs_of,
+    origin_of,
+    producer,
+    scalar_of,
+    shape_of,
+)
+
+_SHARES = Affine.of(1 / 256, -128, np.int8)
+_LONGEST_CHAIN = 100
+_PROBE_ELEMENTS = 2**16
+
+
+def replace_integer_softmaxes(hub: Hub) -> None:
+    for node in [node for node in hub.graph if node.op_type == "ReduceMax"]:
+        if node.graph is not None and (chain := _outline(node)) and (beta := _beta(chain)) and _agrees(chain, beta):
+            _substitute(chain, beta)
+            hub.note("the integer softmax is computed in float, and may be one step off")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Chain:
+    nodes: list[ir.Node]  # from the one that widens the input to the one that gives 8 bits again
+    axis: int
+    length: int
+
+    @property
+    def input(self) -> ir.Value:
+        return inputs_of(self.nodes[0])[0]
+
+
+def _outline(maximum: ir.Node) -> _Chain | None:
+    """Elementwise steps on one int8 tensor, with a maximum and a sum along one axis, that nothing else reads."""
+    first, axes = producer(maximum.inputs[0], "Cast", "Rescale"), axes_of(maximum)
+    if first is None or dtype_of(inputs_of(first)[0]) != np.int8 or not axes or len(axes) > 1:
+        return None
+    nodes, inside, readers = [first], {first.outputs[0]}, [use.node for use in first.outputs[0].uses()]
+    while dtype_of(nodes[-1].outputs[0]) != np.int8:
+        ready = (n for n in readers if all(x in inside or data_of(x) is not None for x in inputs_of(n)))
+        if (node := next(ready, None)) is None or not _fits(node, axes) or len(nodes) > _LONGEST_CHAIN:
+            return None
+        nodes.append(node)
+        inside.add(node.outputs[0])
+        readers = [each for each in readers if each is not node] + [use.node for use in node.outputs[0].uses()]
+    length = shape_of(first.outputs[0])[axes[0]]
+    has_one_sum = [node.op_type for node in nodes].count("ReduceSum") == 1
+    is_alike = shape_of(nodes[-1].outputs[0]) == shape_of(first.outputs[0])
+    return _Chain(nodes, axes[0], length) if length and has_one_sum and is_alike and _fits(first, axes) else None
+
+
+def _fits(node: ir.Node, axes: list[int]) -> bool:
+    if node.op_type in ("ReduceMax", "ReduceSum"):
+        return axes_of(node) == axes and node.attributes.get_int("keepdims", 1) == 1
+    numbers = [x for x in inputs_of(node) if data_of(x) is not None and node.op_type != "Table"]
+    is_integer = dtype_of(node.outputs[0]).kind in "biu"
+    return node.op_type in kinds.ELEMENTWISE and is_integer and None not in map(scalar_of, numbers)
+
+
+def _run(nodes: Sequence[ir.Node], rows: np.ndarray) -> np.ndarray | None:
+    """The builder computes what it is given constants for."""
+    b, known = Builder(new_graph(), origin_of(nodes[0])), {inputs_of(nodes[0])[0]: constant(rows, np.int8)}
+    for node in nodes:
+        is_whole = node.op_type == "Table"
+        operands = [
+            x if x is None else known.get(x) or constant(data_of(x) if is_whole else scalar_of(x), dtype_of(x))
+            for x in node.inputs[: 1 if node.op_type in kinds.REDUCTIONS else None]
+        ]
+        if node.domain == COMPOSITE_DOMAIN:
+            (result,) = expand(b, node, operands)
+        else:
+            axes = [[1]] * (node.op_type in kinds.REDUCTIONS)
+            result = b.op(node.op_type, *operands, *axes, **attributes_of(node))
+        known[node.outputs[0]] = result
+    return data_of(result)
+
+
+def _beta(chain: _Chain) -> float | None:
+    """The input's scale times the softmax's own beta, from the exponentials that the tables give."""
+    total = next(node for node in chain.nodes if node.op_type == "ReduceSum")
+    last = inputs_of(total)[0].producer()
+    assert last is not None
+    powers = _run(chain.nodes[: chain.nodes.index(last) + 1], np.arange(127, -129, -1).reshape(1, -1))
+    if powers is None or powers.size != 256 or not 0 <= powers[0, 1] <= powers[0, 0] > 0:
+        return None
+    shares = powers[0] / powers[0, 0]
+    gap = max(1, int(np.count_nonzero(shares > 0.1)) - 1)  # far enough to fall, and still with many digits
+    return -math.log(max(shares[gap], 1e-9)) / gap or None
+
+
+def _agrees(chain: _Chain, beta: float) -> bool:
+    random, count = np.random.default_rng(0), max(8, min(512, _PROBE_ELEMENTS // chain.length))
+    spreads = np.geomspace(1, 256, count).reshape(-1, 1)
+    rows = np.floor(random.random((count, chain.length)) * spreads + random.random((count, 1)) * (256 - spreads)) - 128
+    rows[::2, random.integers(chain.length)] = 127  # a clear winner
+    powers = np.exp(beta * (rows - rows.max(1, keepdims=True)))
+    wanted = np.clip(np.rint(powers / powers.sum(1, keepdims=True) / _SHARES.scale) + _SHARES.zero, *_SHARES.limits)
+    got = _run(chain.nodes, rows)
+    return got is not None and bool(np.abs(got - wanted).max() <= 1)
+
+
+def _substitute(chain: _Chain, beta: float) -> None:
+    last = chain.nodes[-1]
+    b, zero_point = Builder.at(last), chain.nodes[0].attributes.get_int("input_zp", 0)
+    real = dequantize(b, chain.input, Affine.of(beta, zero_point, np.int8))
+    shares = quantize(b, b.op("Softmax", real, axis=chain.axis), _SHARES)
+    if (mark := mark_of(last.outputs[0])) is not None:
+        set_mark(shares, mark.with_bound(steps=1, share=0.5))
+    replace(last, [shares])

@@ -1,0 +1,143 @@
+"""Finds the float operators between DequantizeLinear and QuantizeLinear, and holds the table of integer kernels."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import onnx_ir as ir
+
+from bridge.hub.builder import Builder
+from bridge.hub.quantized import Affine, affine_of
+from bridge.hub.registry import Registry
+from bridge.hub.requantize import centred, times
+from bridge.hub.semantics import semantics_of
+from bridge.hub.values import (
+    attributes_of,
+    clip_limits,
+    data_of,
+    dtype_of,
+    input_at,
+    inputs_of,
+    is_float,
+    origin_of,
+    producer,
+)
+
+# A kernel takes a Layer, and returns its result as codes, or None if it has no integer form for this one.
+KERNELS = Registry("{kind} has no integer kernel")
+
+
+class Codes(NamedTuple):
+    value: ir.Value
+    affine: Affine
+
+    @property
+    def scale(self) -> np.ndarray:
+        return self.affine.scale
+
+    @property
+    def zero(self) -> int:
+        return self.affine.zero
+
+
+class Layer(Builder):
+    """One quantized operator. It builds in front of its QuantizeLinear, `end`."""
+
+    def __init__(self, end: ir.Node, output: Affine, nodes: list[ir.Node], *, wide: bool) -> None:
+        assert isinstance(end.graph, ir.Graph)
+        super().__init__(end.graph, origin_of(nodes[-1] if nodes else end), end, semantics_of(end))
+        self.end, self.output, self.nodes = end, output, nodes
+        self.wide = wide  # the target computes in int64 and float64
+        self.litert = semantics_of(end).kernel  # None if the source is QDQ itself
+        self.bounds = -math.inf, math.inf  # of an activation after `nodes`
+        self.steps = 0 if self.litert else 1  # how far the integer form may be from the source
+
+    @property
+    def kernel(self) -> str:
+        if self.litert:
+            return self.litert.name
+        return self.nodes[-1].op_type if self.nodes else "QuantizeLinear"
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return attributes_of(self.nodes[-1])
+
+    def codes(self, index: int = 0) -> Codes | None:
+        """An operand of the first float operator, before it was dequantized."""
+        node = producer(input_at(self.nodes[0] if self.nodes else self.end, index), "DequantizeLinear")
+        affine = affine_of(node)
+        return None if node is None or affine is None else Codes(inputs_of(node)[0], affine)
+
+    def plain(self, index: int = 0) -> Codes | None:
+        """Codes that most kernels take: 8 or 16 signed bits, as the result has, and one scale."""
+        codes = self.codes(index)
+        if codes is None or codes.affine.per_channel or self.output.per_channel:
+            return None
+        return codes if {codes.affine.dtype.name, self.output.dtype.name} <= {"int8", "int16"} else None
+
+    def gain(self, *scales: npt.ArrayLike) -> np.ndarray:
+        """From the product of `scales` to the result's scale, in float64 as the kernels have it."""
+        return np.asarray(math.prod(np.asarray(scale, np.float64) for scale in scales) / np.float64(self.output.scale))
+
+    def centred(self, x: Codes, shift: int = 0) -> ir.Value:
+        return centred(self, x.value, x.zero, shift)
+
+    def stored(self, x: ir.Value, real: npt.ArrayLike, input_zp: int = 0) -> ir.Value:
+        """`x * real` as the codes of the result. QuantizeLinear itself rounds only once."""
+        zeros = {"input_zp": input_zp, "output_zp": self.output.zero}
+        return times(self, x, real, self.output.dtype, twice=bool(self.litert), **zeros)
+
+    def clamped(self, y: ir.Value, low: float, high: float) -> ir.Value:
+        if (low, high) == (-math.inf, math.inf):
+            return y
+        limits = self.output.nearest(low), self.output.nearest(high)
+        return y if limits == self.output.limits else self.op("Clip", y, *limits)
+
+
+def on_codes(*kinds: str, operands: int = 1) -> Callable[[Callable[..., ir.Value | None]], Any]:
+    """Registers a kernel that takes so many `Layer.plain` operands after the layer."""
+
+    def add(kernel: Callable[..., ir.Value | None]) -> Any:
+        def run(b: Layer) -> ir.Value | None:
+            found = [b.plain(index) for index in range(operands)]
+            return None if any(codes is None for codes in found) else kernel(b, *found)
+
+        KERNELS.register(*kinds)(run)
+        return kernel
+
+    return add
+
+
+def find_layer(end: ir.Node, *, wide: bool) -> Layer | None:
+    """The operator that the QuantizeLinear `end` closes. One that only quantizes has no nodes."""
+    if (output := affine_of(end)) is None:
+        return None
+    if semantics_of(end).kernel:
+        return Layer(end, output, _of_one_source(end), wide=wide)
+    last = inputs_of(end)[0].producer()
+    bounds = None if last is None or output.per_channel or _reads_codes(last) else clip_limits(last)
+    main = inputs_of(last)[0].producer() if last is not None and bounds else last
+    if main is None or main.graph is not end.graph or not _reads_codes(main):
+        return Layer(end, output, [], wide=wide)
+    layer = Layer(end, output, [main], wide=wide)
+    layer.bounds = bounds or layer.bounds
+    return layer
+
+
+def _floats(node: ir.Node) -> list[ir.Value]:
+    return [value for value in inputs_of(node) if is_float(dtype_of(value)) and data_of(value) is None]
+
+
+def _reads_codes(node: ir.Node) -> bool:
+    return bool(_floats(node)) and all(producer(value, "DequantizeLinear") for value in _floats(node))
+
+
+def _of_one_source(end: ir.Node) -> list[ir.Node]:
+    """The chain of float nodes that the source operator became, first to last."""
+    nodes, node = [], inputs_of(end)[0].producer()
+    while node is not None and node.op_type != "DequantizeLinear" and origin_of(node) is origin_of(end):
+        nodes.append(node)
+        node = inputs_of(node)[0].producer()
+    return nodes[::-1]

@@ -1,0 +1,199 @@
+"""Functions of one operand. On 8 bits each is a table, filled by the kernel's own arithmetic."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from bridge.hub import fixed_point
+from bridge.hub.builder import Builder
+from bridge.hub.composites import bits, scaling
+from bridge.hub.fixed_point import halved, multiply, product, round_away, saturated, split
+from bridge.hub.requantize import centred, pick, times
+from bridge.hub.values import constant
+from bridge.passes.quantization.to_integer.layers import Codes, Layer, on_codes
+
+Array = np.ndarray
+
+
+def _exactly(function: Callable[..., Any]) -> Callable[[Array], Array]:
+    """Rounded once, as C's library nearly always does it; NumPy's float32 versions are a bit or two off."""
+    return lambda x: np.asarray(function(x.astype(np.float64)), x.dtype)
+
+
+_exp, _tanh, _erfc = _exactly(np.exp), _exactly(np.tanh), _exactly(np.vectorize(math.erfc))
+
+
+def _gelu(x: Array, approximate: str = "none") -> Array:
+    if approximate == "tanh":
+        return 0.5 * x * (1 + _tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * _erfc(x * -math.sqrt(0.5))
+
+
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "Abs": np.abs,
+    "Cos": _exactly(np.cos),
+    "Elu": lambda x, alpha=1.0: np.where(x < 0, alpha * _exactly(np.expm1)(x), x),
+    "Erf": _exactly(np.vectorize(math.erf)),
+    "Exp": _exp,
+    "Gelu": _gelu,
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1),
+    "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+    "LeakyRelu": lambda x, alpha=0.01: np.where(x < 0, alpha * x, x),
+    "Log": _exactly(lambda x: np.log(np.maximum(x, 0))),
+    "Neg": np.negative,
+    "Rsqrt": lambda x: 1 / np.sqrt(np.maximum(x, 0)),
+    "Sigmoid": lambda x: 1 / (1 + _exp(-x)),
+    "Sin": _exactly(np.sin),
+    "Softplus": _exactly(lambda x: np.logaddexp(x, 0)),
+    "Sqrt": lambda x: np.sqrt(np.maximum(x, 0)),
+    "Tanh": _tanh,
+}
+
+
+@on_codes(*_FUNCTIONS, "Copy")
+def _unary(b: Layer, x: Codes) -> ir.Value | None:
+    if x.affine.dtype != b.output.dtype:
+        return None
+    with np.errstate(all="ignore"):
+        if x.affine.dtype == np.int16:
+            return _on_words(b, x) if b.litert else None
+        codes = np.arange(-128, 128) - x.zero
+        if b.litert and b.kernel in _OWN_ARITHMETIC:
+            entries = _OWN_ARITHMETIC[b.kernel](b, x, codes)
+        else:
+            real = _FUNCTIONS[b.kernel](codes.astype(np.float32) * x.scale, **b.attributes)
+            entries = round_away(real * (1 / b.output.scale)) if b.litert else np.rint(real / b.output.scale)
+            b.steps = b.steps or int(_is_near_a_tie(real / b.output.scale))
+    return scaling.table(b, x.value, constant(saturated(entries + b.output.zero, 8), np.int8))
+
+
+def _is_near_a_tie(steps: Array) -> bool:
+    """Then the last bit of C's library decides an entry, and LiteRT's table depends on the machine."""
+    steps = np.abs(steps[np.abs(steps) < 256])
+    return bool((np.abs(steps % 1 - 0.5) <= 2 * np.spacing(steps)).any())
+
+
+def _hard_swish(b: Layer, x: Codes, codes: Array) -> Array:
+    """In 16 bits: `x` on the result's scale, times a gate that saturates at -3 and 3."""
+    fine, fine_scale = codes << 7, x.scale / np.float32(128)
+    (gain, gain_exponent), (slope, exponent) = split(fine_scale / b.output.scale), split(fine_scale / (3 / 32768))
+    gate = product(saturated(fine << np.clip(exponent - 1, 0, 31), 16), fixed_point.shorten(slope), 16)
+    gate = saturated(2 * gate, 16) if exponent > 0 else halved(gate, -exponent)
+    gated = ((gate + 2**15) >> 1) * product(fine, fixed_point.shorten(gain), 16)
+    return halved(np.sign(gated) * (np.abs(gated) >> 15) << max(gain_exponent, 0), max(-gain_exponent, 0))
+
+
+def _slopes(b: Layer, x: Codes) -> tuple[Array, Array]:
+    """Of LeakyRelu or Abs, above and below zero."""
+    alpha = np.float32(b.attributes.get("alpha", -1))
+    return b.gain(x.scale), b.gain(x.scale, alpha)
+
+
+def _two_slopes(b: Layer, x: Codes, codes: Array) -> Array:
+    above, below = _slopes(b, x)
+    if b.kernel == "Abs":
+        return multiply(np.abs(codes), *split(above))
+    negative = int(np.sign(below)) * multiply(codes, *split(abs(below)))
+    return np.where(codes < 0, negative, multiply(codes, *split(above)))
+
+
+def _rsqrt(b: Layer, x: Codes, codes: Array) -> Array:
+    root, root_exponent = fixed_point.inverse_sqrt(codes)
+    mantissa, exponent = split(1 / np.float64(np.sqrt(x.scale) * b.output.scale))
+    return np.where(codes > 0, multiply(multiply(1, root, root_exponent + 20), mantissa, exponent - 20), 255)
+
+
+def _truncated_sqrt(b: Layer, x: Codes, codes: Array) -> Array:
+    return np.trunc(np.sqrt(np.maximum(codes, 0).astype(np.float32) * x.scale) / b.output.scale)
+
+
+def _copy(b: Layer, x: Codes, codes: Array) -> Array:
+    """How a uint8 concatenation brings a part to the result's scale."""
+    factor = x.scale * (1 / b.output.scale)
+    return round_away((codes + x.zero + 128).astype(np.float32) * factor + np.float32(-x.zero - 128) * factor)
+
+
+_OWN_ARITHMETIC = {
+    "Abs": _two_slopes,
+    "Copy": _copy,
+    "HardSwish": _hard_swish,
+    "LeakyRelu": _two_slopes,
+    "Rsqrt": _rsqrt,
+    "Sqrt": _truncated_sqrt,
+}
+
+
+def _on_words(b: Layer, x: Codes) -> ir.Value | None:
+    if b.kernel in ("Sigmoid", "Tanh"):
+        return pick(b, constant(_s_curve(float(x.scale), is_tanh=b.kernel == "Tanh")), centred(b, x.value, -(2**15)))
+    if b.kernel == "Sqrt":
+        entries = _truncated_sqrt(b, x, np.arange(-(2**15), 2**15) - x.zero) + b.output.zero
+        return pick(b, constant(saturated(entries, 16), np.int16), centred(b, x.value, -(2**15)))
+    if b.kernel == "Abs":
+        return b.stored(b.op("Abs", b.centred(x)), b.gain(x.scale))
+    if b.kernel == "LeakyRelu":
+        (above, below), wide = _slopes(b, x), b.centred(x)
+        parts = times(b, b.op("Max", wide, 0), above), times(b, b.op("Min", wide, 0), abs(below))
+        return b.stored(b.op("Sub" if below < 0 else "Add", *parts), 1)
+    return _sampled(b, x) if b.kernel in ("Exp", "Gelu", "Log", "Rsqrt") else None
+
+
+def _sampled(b: Layer, x: Codes) -> ir.Value:
+    """An int16 kernel that interpolates a table of its function."""
+    b.steps = int(b.kernel == "Gelu")  # C's erfc and tanh are a bit or two off, and 16 bits show that
+    lowest, highest = b.output.limits
+    edge = np.float32(highest if b.kernel == "Rsqrt" else lowest) * b.output.scale  # the result outside the domain
+    function = functools.partial(_FUNCTIONS[b.kernel], **b.attributes)
+
+    def defined(real: Array) -> Array:
+        return np.where(real > 0, function(real), edge) if b.kernel in ("Log", "Rsqrt") else function(real)
+
+    source, target = (affine.real(np.array(affine.limits)) for affine in (x.affine, b.output))
+    return b.stored(interpolated(b, x.value, samples(defined, source, target)), 1)
+
+
+def samples(function: Callable[[Array], Array], source: Array, target: Array) -> Array:
+    """513 points of `function` over all of int16, each moved so that its segment's error is spread to both sides.
+
+    `source` and `target` hold what the lowest and the highest code stand for, in the type that the kernel computes in.
+    """
+    low, high = source
+    step, gain = (high - low) / 512, 65536 / np.ptp(target)
+    places = low + np.arange(513, dtype=source.dtype) * step
+    ends, middles = function(places) * gain, round_away(function(places[:-1] + step / 2) * gain)
+    starts = round_away(ends[:-1])
+    moved = starts - np.nan_to_num(round_away((round_away((ends[1:] + starts) / 2) - middles) / 2))
+    return saturated(np.append(moved, round_away(function(np.array([high])) * gain)), 16).astype(np.int16)
+
+
+def interpolated(b: Builder, x: ir.Value, entries: Array) -> ir.Value:
+    """As int32."""
+    return bits.shift_right(b, scaling.table(b, x, constant(entries)), constant(7, np.int32), "round")
+
+
+def _s_curve(scale: float, *, is_tanh: bool) -> Array:
+    """For every int16 code. Both kernels interpolate one table of the logistic function, in steps of 1/24."""
+    factor, shift = scale * 4096 * 3, 0
+    unshifted = (3, 6) if is_tanh else (3,)  # the factors of the scales that the kernel takes as they are
+    while factor not in unshifted and factor <= 32767 / 2 and shift <= 30:
+        factor, shift = 2 * factor, shift + 1
+    x = (np.arange(-(2**15), 2**15) * min(int(factor), 2**32) + (1 << shift >> 1)) >> shift
+    width = 8 if is_tanh else 9
+    index, rest = np.minimum(np.abs(x) >> width, 255), np.abs(x) & ((1 << width) - 1)
+    curve = np.append(_logistic_table(), 0)
+    y = (curve[index] << width) + rest * (curve[index + 1] - curve[index])
+    y = np.where(index == 255, 0xFFFF << 8 if is_tanh else 0x7FFF << 10, y)
+    if is_tanh:
+        return (np.where(x >= 0, y - 2**23 + 128, 2**23 - y + 127) >> 8).astype(np.int16)
+    return (np.where(x >= 0, y + 512, 2**25 - y + 511) >> 10).astype(np.int16)
+
+
+def _logistic_table() -> Array:
+    """In 16 unsigned bits. Each entry is raised by half of what the chord after it sags, and the last is all ones."""
+    halves = 2**16 / (1 + np.exp(-np.arange(511) / 48))
+    starts, middles, ends = halves[:-1:2], halves[1::2], halves[2::2]
+    return np.append(np.rint(starts + (middles - (starts + ends) / 2) / 2), 0xFFFF).astype(np.int64)
