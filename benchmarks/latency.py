@@ -16,9 +16,9 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidGraph
 import bridge
 from benchmarks import peers
 from benchmarks.runtimes import Run, in_ncnn, in_onnxruntime
-from bridge.backends.ncnn.manifest import Manifest
 from bridge.checking.runtimes.base import encoded
 from bridge.hub.tensors import Port
+from bridge.ncnn.manifest import Manifest
 
 Load = Callable[[], Run]
 Convert = Callable[..., bridge.Conversion]

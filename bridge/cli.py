@@ -95,7 +95,8 @@ def _explain(error: Exception) -> tuple[int, str]:
             return status, str(error)
     if isinstance(error, MemoryError):
         return _UNSUPPORTED, "there is not enough memory for this model"
-    return _FAULT, f"a fault in bridge: {type(error).__name__}: {error}; please report it with the output of --debug"
+    fault = " ".join(["a fault in bridge", *getattr(error, "__notes__", ())])
+    return _FAULT, f"{fault}: {type(error).__name__}: {error}; please report it with the output of --debug"
 
 
 def _error_details(error: Exception) -> dict[str, Any]:
@@ -165,8 +166,12 @@ def _feeding(samples: int) -> Callable[[Command], Command]:
 
 _checking = _options(
     _feeding(CheckOptions.samples),
-    click.option("--atol", type=float, help="Judge the outputs by atol + rtol * |expected| alone; integers in steps."),
-    click.option("--rtol", type=float, help="See --atol."),
+    click.option(
+        "--atol",
+        type=float,
+        help="Judge the outputs by atol + rtol * |expected| alone; integers in quantization steps.",
+    ),
+    click.option("--rtol", type=float, help="The relative tolerance that goes with --atol."),
     click.option("--layers", is_flag=True, help="Print the error of every layer."),
     click.option("--require-complete", is_flag=True, help="Exit with 3 unless every comparison could run."),
     click.option("--report", metavar="FILE.html", help="Write a page with the errors by layer, also on failure."),
@@ -191,7 +196,12 @@ _checking = _options(
 )
 @click.option("--float-io", is_flag=True, help="ONNX takes and gives real numbers in place of quantized ones.")
 @click.option("--integer-io", is_flag=True, help="Leave out the steps that quantize inputs and dequantize outputs.")
-@click.option("--opset", type=int, metavar="17..21", help="Of ONNX.  [default: 21, or that of a newer ONNX source]")
+@click.option(
+    "--opset",
+    type=int,
+    metavar="17..21",
+    help="The ONNX opset to write.  [default: 21, or that of a newer ONNX source]",
+)
 @click.option("--fp16", is_flag=True, help="Store ncnn's float weights in half precision.")
 @click.option(
     "--ncnn-version", metavar="20240820", help="Write for this ncnn release and later ones.  [default: the newest]"
@@ -200,6 +210,7 @@ _checking = _options(
 @click.option("--verify/--no-verify", default=True, help="Run both ends and compare them.  [default: verify]")
 @_checking
 @click.option("--keep-failed", is_flag=True, help="Keep files that fail verification, in OUTPUT.failed.")
+@click.option("--dump-passes", metavar="DIR", help="Write the hub as text after each pass, to files in this folder.")
 @_reporting
 def convert(outputs: tuple[str, ...], **options: Any) -> Outcome:
     """Convert MODEL. Files are written only if every check passes."""

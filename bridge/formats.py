@@ -1,16 +1,18 @@
-"""The formats that bridge reads and writes. Their modules are named here, and imported only when needed."""
+"""The formats that bridge reads and writes. Frontends and backends are imported only when needed."""
 
 import importlib
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 
+from bridge import pipelines
 from bridge.errors import InvalidModelError, UsageError
 from bridge.files import ModelFile
 from bridge.hub.model import Hub
 from bridge.limits import limited_growth
 from bridge.options import Options, require_choice
+from bridge.passes.runner import Pass
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,10 @@ class Target:
     name: str
     title: str
     suffixes: tuple[str, ...]  # the first is the usual one
-    static: bool  # it has no dynamic dimensions
+    pipeline: Callable[[Hub, Options], list[Pass]]
+    options: frozenset[str]  # the fields of `Options` that it honours, of those that not every target does
+    default_quant: str = "exact"
+    static: bool = True  # it has no dynamic dimensions
     has_nan_modes: bool = False  # so it keeps TOSA's, asked or not
     takes_stem: bool = False  # it writes several files, so a name without its suffix is their stem
     names_sides_apart: bool = False  # an input and an output may share a name
@@ -42,6 +47,11 @@ class Target:
     @property
     def backend(self) -> ModuleType:
         return importlib.import_module(f"bridge.backends.{self.name}")
+
+    def with_defaults(self, options: Options) -> Options:
+        return replace(
+            options, quant=options.quant or self.default_quant, strict_nan=options.strict_nan or self.has_nan_modes
+        )
 
 
 SOURCES = {
@@ -53,14 +63,28 @@ SOURCES = {
         Source("onnx", "ONNX", (".onnx",)),
     )
 }
+_TOSA = Target("tosa", "TOSA", (".tosa", ".json"), pipelines.for_tosa, frozenset({"integer_io"}), has_nan_modes=True)
 TARGETS = {
-    target.name: target
-    for target in (
-        Target("onnx", "ONNX", (".onnx",), static=False),
-        Target("ncnn", "ncnn", (".ncnn.param", ".param"), static=True, takes_stem=True, names_sides_apart=True),
-        Target("mlir", "MLIR", (".mlir",), static=True, has_nan_modes=True),
-        Target("tosa", "TOSA", (".tosa", ".json"), static=True, has_nan_modes=True),
-    )
+    "onnx": Target(
+        "onnx",
+        "ONNX",
+        (".onnx",),
+        pipelines.for_onnx,
+        frozenset({"float_io", "integer_io", "layout", "opset"}),
+        default_quant="qdq",
+        static=False,
+    ),
+    "ncnn": Target(
+        "ncnn",
+        "ncnn",
+        (".ncnn.param", ".param"),
+        pipelines.for_ncnn,
+        frozenset({"fp16", "ncnn_version"}),
+        takes_stem=True,
+        names_sides_apart=True,
+    ),
+    "mlir": replace(_TOSA, name="mlir", title="MLIR", suffixes=(".mlir",)),
+    "tosa": _TOSA,
 }
 ALIASES = {"mlir-tosa": "mlir"}
 

@@ -1,123 +1,146 @@
-"""Which passes run, and in what order, on the way to each target."""
+"""Which passes run, and in what order, on the way to each target. A comment says why wherever the order matters."""
 
-from collections.abc import Callable
+import onnx_ir as ir
 
 from bridge.errors import UnsupportedError, UsageError
 from bridge.hub.editing import copy_hub, walk
 from bridge.hub.model import Hub
 from bridge.options import Options
 from bridge.passes.constants import fold_constants
-from bridge.passes.decompose import RULES, decompose
+from bridge.passes.decompose import DECOMPOSITIONS, decompose
 from bridge.passes.exact_division import divide_exactly, keep_roundings
 from bridge.passes.float32 import compute_in_float32
 from bridge.passes.fusions import fuse, fuse_channels_last_norms, fuse_gates
 from bridge.passes.fusions.affine import as_dense_layers
 from bridge.passes.fusions.slices import join_slices
 from bridge.passes.guard_nan import guard_nan
+from bridge.passes.layout.channels_first import channel_axes, put_channels_first
 from bridge.passes.layout.channels_last import put_channels_last
 from bridge.passes.layout.transposes import choose_layouts
+from bridge.passes.onnxruntime_gaps import suit_onnxruntime
+from bridge.passes.opset import replace_newer_operators, respell
 from bridge.passes.quantization.io_types import float_interface, integer_interface
 from bridge.passes.quantization.qdq_pairs import pair_up
 from bridge.passes.quantization.to_float import is_quantized, to_float, without_rounding
 from bridge.passes.quantization.to_float.softmax import replace_integer_softmaxes
 from bridge.passes.quantization.to_integer import as_qdq, as_source, to_integer
+from bridge.passes.runner import Pass, run_passes
 from bridge.passes.simplify import reshape_for_transpose, simplify
+from bridge.passes.standard_onnx import expand_composites, separate_outputs
 from bridge.passes.strict_nan import express_nan_modes
 
 # The integer kernels of these need more bits than float32 has.
 _FLOAT_IN_NCNN = ("Softmax",)
 _RMS_NORM_OPSET = 23
 
+_TIDY = Pass.of(fold_constants), Pass.of(simplify)
+
 
 def reference_of(hub: Hub, options: Options) -> Hub:
     """The hub that verification holds both ends to. The fewer passes it has seen, the fewer faults it can share."""
     reference = copy_hub(hub)
-    as_source(reference)
-    if options.strict_nan:
-        express_nan_modes(reference)
+    run_passes(reference, [Pass.of(as_source), *_when(options.strict_nan, Pass.of(express_nan_modes))])
     return reference
 
 
-def for_onnx(hub: Hub, options: Options) -> None:
-    if options.strict_nan:
-        express_nan_modes(hub)
-    if options.float_io:
-        float_interface(hub)
-    if options.integer_io:
-        integer_interface(hub)
-    if options.quant == "exact":
-        to_integer(hub, wide=True)
-    else:
-        as_qdq(hub, wide=True, rounds=options.quant != "float")
-    _tidy(hub)
-    choose_layouts(hub, channels_first_interface=options.layout == "nchw")
-    if options.quant == "float":
-        replace_integer_softmaxes(hub)
-        without_rounding(hub)
-        _tidy(hub)
-    if not options.strict_nan:
-        keep_roundings(hub)
-        fuse(hub, rms_norm=(options.opset or hub.opset) >= _RMS_NORM_OPSET, transposed_norms=False)
-    reshape_for_transpose(hub)
-    pair_up(hub)
+def for_onnx(hub: Hub, options: Options) -> list[Pass]:
+    is_nchw, rounds = options.layout == "nchw", options.quant != "float"
+    has_rms_norm = (options.opset or hub.opset) >= _RMS_NORM_OPSET
+    axes = channel_axes(hub) if is_nchw else []  # now, since the passes blur what the source shows
+    return [
+        # First, while each comparison is still one node.
+        *_when(options.strict_nan, Pass.of(express_nan_modes)),
+        # These two add and remove QuantizeLinear nodes, which the next pass gives their arithmetic.
+        *_when(options.float_io, Pass.of(float_interface)),
+        *_when(options.integer_io, Pass.of(integer_interface)),
+        # Before any pass that rearranges the graph: it looks for QDQ groups as the frontend left them.
+        Pass.of(to_integer, wide=True) if options.quant == "exact" else Pass.of(as_qdq, wide=True, rounds=rounds),
+        *_TIDY,
+        Pass.of(choose_layouts, channels_first_interface=is_nchw),
+        # The softmax goes first: its fixed-point arithmetic means nothing without the rounding.
+        *_when(not rounds, Pass.of(replace_integer_softmaxes), Pass.of(without_rounding), *_TIDY),
+        # After the layouts, whose Transposes would interrupt patterns. A fused operator treats NaN in its own way.
+        *_when(
+            not options.strict_nan,
+            Pass.of(keep_roundings),  # its hints hold `fuse` back
+            Pass.of(fuse, rms_norm=has_rms_norm, transposed_norms=False),
+        ),
+        Pass.of(reshape_for_transpose),  # after the layouts, which cannot see through a Reshape
+        Pass.of(pair_up),  # after all that moves nodes, which would part the pairs again
+        *_when(is_nchw, Pass.of(put_channels_first, axes)),
+        *as_standard_onnx(options.opset if options.opset != hub.opset else None),
+    ]
 
 
-def for_ncnn(hub: Hub, options: Options) -> None:
+def as_standard_onnx(older_opset: int | None = None) -> list[Pass]:
+    """From any hub to one that ONNX defines and onnxruntime runs."""
+    return [
+        Pass.of(expand_composites),
+        *_when(
+            older_opset is not None,
+            Pass.of(replace_newer_operators, older_opset),
+            Pass.of(expand_composites, f"ONNX opset {older_opset}"),  # the replacements may hold some
+        ),
+        Pass.of(suit_onnxruntime),  # after the expansions, which use types that it has no kernels for
+        Pass.of(separate_outputs),
+        *_when(older_opset is not None, Pass.of(respell, older_opset)),  # last: no pass reads the older forms
+    ]
+
+
+def for_ncnn(hub: Hub, options: Options) -> list[Pass]:
+    from bridge.backends.ncnn import has_layer  # only this target pays for the import
+
+    def stays(node: ir.Node) -> bool:
+        return has_layer(node) or is_quantized(node)
+
     if options.strict_nan:
         raise UnsupportedError("ncnn's kernels keep neither NaN nor infinities; leave out --strict-nan")
-    from bridge.backends.ncnn import has_layer
+    rounds = options.quant != "float"
+    return [
+        # Before any pass that rearranges the graph: it looks for QDQ groups as the frontend left them.
+        Pass.of(to_integer, keep=_FLOAT_IN_NCNN)
+        if options.quant == "exact"
+        else Pass.of(as_qdq, keep=_FLOAT_IN_NCNN, rounds=rounds),
+        *_TIDY,
+        Pass.of(replace_integer_softmaxes),  # before `decompose` breaks its pattern up
+        Pass.of(compute_in_float32),  # before the fusions, which take float32 only
+        Pass.of(keep_roundings),  # its hints hold back the fusions, and tell `decompose` which means to express
+        Pass.of(fuse_gates),  # before `decompose` turns the Softplus of a Mish into other operators
+        Pass.of(fuse_channels_last_norms),  # before the layouts: a norm shows where an image has its channels
+        Pass.of(decompose, DECOMPOSITIONS.keys(), keep=stays),
+        Pass.of(choose_layouts, channels_first_interface=True),
+        Pass.of(to_float, rounds=rounds),  # after `decompose`, so that it meets few kinds of integer operators
+        *_TIDY,
+        Pass.of(choose_layouts),  # again, since the float forms let more Transposes move
+        Pass.of(as_dense_layers),  # while the Transpose that it folds into the weights is still one
+        Pass.of(reshape_for_transpose),  # after the layouts, which cannot see through a Reshape
+        Pass.of(keep_roundings),  # again, for the nodes that the passes since have made
+        Pass.of(fuse),
+        Pass.of(guard_nan),  # after `fuse`, since guards would interrupt its patterns
+        Pass.of(divide_exactly, keeps_infinities=False),  # after the guards, which look for divisions
+        Pass.of(simplify),
+        Pass.of(join_slices),  # last: it makes nodes with several results, which the rewrites do not take
+    ]
 
-    if options.quant in (None, "exact"):
-        to_integer(hub, keep=_FLOAT_IN_NCNN)
-    else:
-        as_qdq(hub, keep=_FLOAT_IN_NCNN, rounds=options.quant != "float")
-    _tidy(hub)
-    replace_integer_softmaxes(hub)
-    compute_in_float32(hub)
-    keep_roundings(hub)
-    fuse_gates(hub)
-    fuse_channels_last_norms(hub)
-    decompose(hub, RULES.keys(), keep=lambda node: has_layer(node) or is_quantized(node))
-    choose_layouts(hub, channels_first_interface=True)
-    to_float(hub, rounds=options.quant != "float")
-    _tidy(hub)
-    choose_layouts(hub)
-    as_dense_layers(hub)
-    reshape_for_transpose(hub)
-    keep_roundings(hub)  # again, for the nodes that the passes since have made
-    fuse(hub)
-    guard_nan(hub)
-    divide_exactly(hub, keeps_infinities=False)  # after the guards, which look for divisions
-    simplify(hub)
-    join_slices(hub)
 
-
-def for_tosa(hub: Hub, options: Options) -> None:
-    """TOSA has nan_mode itself, so --strict-nan adds nothing."""
-    if options.quant not in (None, "exact") and any(map(is_quantized, walk(hub.graph))):
+def for_tosa(hub: Hub, options: Options) -> list[Pass]:
+    if options.quant != "exact" and any(map(is_quantized, walk(hub.graph))):
         raise UsageError(f"TOSA computes quantized operators in integers; leave out --quant {options.quant}")
-    if options.integer_io:
-        integer_interface(hub)
-    decompose(hub, ["Resize"])  # only on a grid has it an integer kernel
-    to_integer(hub)
-    _tidy(hub)
-    keep_roundings(hub)
-    decompose(hub, RULES.keys() - {"Div"})  # first, since rules such as that of QuantizeLinear divide too
-    divide_exactly(hub, keeps_infinities=True)
-    decompose(hub, RULES.keys())
-    put_channels_last(hub)
-    _tidy(hub)
-    choose_layouts(hub)
+    return [
+        *_when(options.integer_io, Pass.of(integer_interface)),
+        Pass.of(decompose, ["Resize"]),  # before `to_integer`: only on a grid has it an integer kernel
+        Pass.of(to_integer),  # before any other change: it looks for QDQ groups as the frontend left them
+        *_TIDY,
+        Pass.of(keep_roundings),  # its hints tell `decompose` which means to express
+        # All but Div first, since decompositions such as that of QuantizeLinear divide too.
+        Pass.of(decompose, DECOMPOSITIONS.keys() - {"Div"}),
+        Pass.of(divide_exactly, keeps_infinities=True),
+        Pass.of(decompose, DECOMPOSITIONS.keys()),
+        Pass.of(put_channels_last),  # after `decompose`, which makes convolutions and pools too
+        *_TIDY,  # folds the Transposes of the weights
+        Pass.of(choose_layouts),  # cancels those of the images
+    ]
 
 
-def _tidy(hub: Hub) -> None:
-    fold_constants(hub)
-    simplify(hub)
-
-
-PIPELINES: dict[str, Callable[[Hub, Options], None]] = {
-    "onnx": for_onnx,
-    "ncnn": for_ncnn,
-    "mlir": for_tosa,
-    "tosa": for_tosa,
-}
+def _when(condition: bool, *passes: Pass) -> tuple[Pass, ...]:
+    return passes if condition else ()

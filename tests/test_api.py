@@ -13,7 +13,7 @@ READING = {"input_shapes": None, "entry": None, "signature": None}
 FEEDING = {"inputs": None, "samples": 4, "seed": 0, "input_range": None, "timeout": 300}
 CHECKING = FEEDING | {"atol": None, "rtol": None, "layers": False, "require_complete": False, "report": None}
 CONVERTING = (
-    dict.fromkeys(["to", "source_format", "quant", "opset", "ncnn_version", "outputs"])
+    dict.fromkeys(["to", "source_format", "quant", "opset", "ncnn_version", "outputs", "dump_passes"])
     | dict.fromkeys(["strict_nan", "fp16", "float_io", "integer_io", "keep_failed"], False)
     | {"layout": "source", "verify": True}
 )

@@ -1,4 +1,4 @@
-"""The hub as a standard ONNX file."""
+"""The hub as an ONNX file. The passes of `pipelines.as_standard_onnx` must have run."""
 
 from collections.abc import Hashable
 from pathlib import Path
@@ -7,19 +7,13 @@ import onnx
 import onnx_ir as ir
 
 from bridge import __version__
-from bridge.hub.builder import Builder
-from bridge.hub.composites import expand_all
 from bridge.hub.documentation import Remarks
-from bridge.hub.editing import copy_hub, graphs, prune, walk
+from bridge.hub.editing import graphs, walk
 from bridge.hub.marks import marked_values
 from bridge.hub.model import Hub, Probe, Written
 from bridge.hub.names import Names, readable_name, storable_name
-from bridge.hub.origin import Origin
-from bridge.hub.refusals import refuse
 from bridge.hub.values import constant, data_of, dtype_of, origin_of, shape_of
 from bridge.options import Options
-from bridge.passes.onnxruntime_gaps import suit_onnxruntime
-from bridge.passes.opset import replace_newer_operators, respell
 from bridge.text import counted
 
 # Protobuf stops at 2 GiB. The margin is for the nodes.
@@ -28,7 +22,7 @@ _SHARED_CONSTANT_BYTES = 64
 
 
 def write(hub: Hub, path: Path, options: Options) -> Written:
-    model, probes = export(hub, options.opset)
+    model, probes = _as_model(hub)
     for state, value in zip(hub.states, model.graph.inputs[len(hub.inputs) :], strict=True):
         if value.name != state.name:
             hub.note(f"the state {state.name!r} is named {value.name!r}, so that it has a name of its own")
@@ -39,21 +33,7 @@ def write(hub: Hub, path: Path, options: Options) -> Written:
     return Written(files, probes, f"{counted(len(model.graph), 'node')}, opset {model.opset_imports['']}")
 
 
-def export(hub: Hub, opset: int | None = None) -> tuple[ir.Model, list[Probe]]:
-    hub = copy_hub(hub)
-    refuse(expand_all(hub.graph), "ONNX")
-    older = opset if opset != hub.opset else None
-    if older:
-        replace_newer_operators(hub, older)
-        refuse(expand_all(hub.graph), f"ONNX opset {older}")
-    refuse(suit_onnxruntime(hub), "ONNX")
-    prune(hub.graph)
-    for graph in graphs(hub.graph):  # passes may have left an input, or one value twice, among the outputs
-        results = list(graph.outputs)
-        graph.outputs.clear()
-        Builder(graph, Origin("interface", "output")).finish(results)
-    if older:
-        refuse(respell(hub, older), f"ONNX opset {older}")
+def _as_model(hub: Hub) -> tuple[ir.Model, list[Probe]]:
     _name_everything(hub)
     hub.graph.opset_imports[""] = hub.opset
     version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", hub.opset)])

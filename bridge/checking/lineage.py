@@ -11,7 +11,6 @@ from bridge.hub import kinds
 from bridge.hub.editing import walk
 from bridge.hub.marks import mark_of
 from bridge.hub.model import Hub
-from bridge.hub.quantized import MOVES
 from bridge.hub.tensors import Port, State
 from bridge.hub.values import data_of, dtype_of, inputs_of, is_float, operands_of, scalar_of, shape_of, subgraphs_of
 
@@ -35,8 +34,8 @@ _MIXING = kinds.CONVOLUTIONS | {"Gemm", "IntMatMul", "MatMul", "Softmax"}
 _QUANTIZING = frozenset({"IntAveragePool", "MulShift", "QuantizeLinear", "Rescale", "Table"})
 _QUANTIZED = _QUANTIZING | {"ConvInteger", "DequantizeLinear", "IntConv", "IntMatMul", "MatMulInteger"}
 _COUNTING = frozenset({"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size"})
-_KEEPING_ZERO = MOVES | {"Cast", "IntAveragePool"}
-_KEEPING_VALUES = kinds.RESHAPES | {"Cast", "Identity", "Transpose"}
+_KEEPING_ZERO = kinds.SELECTING | {"Cast", "IntAveragePool"}
+_KEEPING_VALUES = kinds.REARRANGING | {"Cast"}
 _MOST_PARENTS = 64
 
 
@@ -107,7 +106,7 @@ def _may_change_nothing(node: ir.Node) -> bool:
         return True
     if node.op_type in ("Add", "Div", "Mul", "Sub"):
         return scalar_of(node.inputs[1]) == (node.op_type in ("Div", "Mul"))
-    if node.op_type not in MOVES | kinds.REDUCTIONS:
+    if node.op_type not in kinds.SELECTING | kinds.REDUCTIONS:
         return False
     sizes = [[size for size in shape_of(value) if size != 1] for value in (inputs_of(node)[0], node.outputs[0])]
     return sizes[0] == sizes[1]
@@ -181,7 +180,7 @@ def _step(node: ir.Node, result: ir.Value, steps: list[float]) -> float:
         return 0.0
     if not is_float(dtype_of(result)):
         return 1.0
-    if node.op_type in MOVES or node.op_type == "Cast" or (node.op_type in ("Add", "Sub") and constants):
+    if node.op_type in kinds.SELECTING or node.op_type == "Cast" or (node.op_type in ("Add", "Sub") and constants):
         return max(steps)
     if node.op_type in ("DequantizeLinear", "Mul") and constants:
         return steps[0] * abs(scalar_of(constants[0]) or 0.0)

@@ -21,23 +21,22 @@ from bridge.checking.runtimes.worker import RunFailure
 from bridge.checking.tolerance import Tolerance
 from bridge.errors import UnsupportedError
 from bridge.hub import kinds
-from bridge.hub.quantized import MOVES
 
 _OF_A_RESULT = 2.0**-22
 _OF_A_TERM = 2.0**-19  # each addition of a long sum rounds, and runtimes add in different orders
 _OF_A_HALF = 2.0**-10
-_SUMS = (WEIGHTED | kinds.REDUCTIONS) - MOVES | frozenset(
+_SUMS = (WEIGHTED | kinds.REDUCTIONS) - kinds.SELECTING | frozenset(
     """AveragePool BatchNormalization CumSum DFT Einsum GlobalAveragePool GridSample GroupNormalization
     InstanceNormalization LRN LayerNormalization LpNormalization RMSNormalization Resize STFT""".split()  # noqa: SIM905
 )
 _RECURRENT = frozenset({"GRU", "LSTM", "RNN"})  # their third operand is weights too, and no bias
-_LONG_SUMS = (kinds.REDUCTIONS - MOVES) | {"AveragePool", "CumSum", "GlobalAveragePool"}
+_LONG_SUMS = (kinds.REDUCTIONS - kinds.SELECTING) | {"AveragePool", "CumSum", "GlobalAveragePool"}
 # Runtimes approximate these to a rounding of 1, however small the result.
 _APPROXIMATED = frozenset(
     """Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf GRU Gelu HardSigmoid HardSwish LSTM Log LogSoftmax Mish RNN
     Selu Sigmoid Sin Sinh Softplus Tan Tanh""".split()  # noqa: SIM905
 )
-_EXACT = MOVES | {"Abs", "Cast", "GatherElements", "Neg", "Relu", "TopK", "Where"}
+_EXACT = kinds.SELECTING | {"Abs", "Cast", "Neg", "Relu", "TopK", "Where"}
 _FLOATS = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16, onnx.TensorProto.DOUBLE
 
 

@@ -12,13 +12,14 @@ from bridge import applicability, formats, pipelines
 from bridge.checking.report import Report
 from bridge.errors import UncheckedError, UnsupportedError, UsageError, VerificationError
 from bridge.files import ModelFile, open_model, publish, scratch, spare, staging
-from bridge.hub.model import Hub
+from bridge.hub.faults import naming_faults
 from bridge.hub.names import interface_names, with_distinct_names, with_interface_names
 from bridge.hub.tensors import Port
 from bridge.limits import limited_growth
 from bridge.options import CheckOptions, InputShapes, Options, PathLike, differing, refuse_unused
 from bridge.passes.cutting import cut, suggest_cut
-from bridge.passes.layout.channels_first import channel_axes, put_channels_first
+from bridge.passes.dumping import Dumper
+from bridge.passes.runner import run_passes
 from bridge.progress import announce
 
 if TYPE_CHECKING:
@@ -82,6 +83,7 @@ def convert(
     layers: bool = False,
     require_complete: bool = False,
     report: PathLike | None = None,
+    dump_passes: PathLike | None = None,
 ) -> Conversion:
     """Converts the model in `source`, and writes it to `output` once it has passed verification.
 
@@ -92,7 +94,7 @@ def convert(
     options = Options(
         quant=quant,
         input_shapes=input_shapes,
-        strict_nan=strict_nan or target.has_nan_modes,
+        strict_nan=strict_nan,
         fp16=fp16,
         layout=layout,
         float_io=float_io,
@@ -118,14 +120,17 @@ def convert(
     if options.outputs is not None:
         cut(hub, options.outputs)
     applicability.check_quant(hub, options)
+    options = target.with_defaults(options)
     reference = pipelines.reference_of(hub, options) if verify else None
     with staging(path) as folder:
         with limited_growth(file.size), _suggesting_a_cut(file, origin, options):
             announce(f"converting to {target.title}")
-            _prepare(hub, origin, target, options)
+            observers = [] if dump_passes is None else [Dumper(Path(dump_passes))]
+            run_passes(hub, target.pipeline(hub, options), observers)
             source_names = interface_names(hub)
             hub = with_distinct_names(hub, sides_apart=target.names_sides_apart)
-            written = target.backend.write(hub, folder / path.name, options)
+            with naming_faults(f"the {target.title} backend"):
+                written = target.backend.write(hub, folder / path.name, options)
         spare([file], [report, *(path.with_name(each.name) for each in written.files)], inputs)
         findings = None
         if reference is not None:
@@ -153,14 +158,6 @@ def to_onnx(source: PathLike, **options: Any) -> "onnx.ModelProto":
         raise UsageError("to_onnx writes no files to keep; use convert with keep_failed")
     with scratch() as folder:
         return onnx.load(convert(source, folder / "model.onnx", **options).files[0])
-
-
-def _prepare(hub: Hub, origin: formats.Source, target: formats.Target, options: Options) -> None:
-    axes = channel_axes(hub) if options.layout == "nchw" else None  # passes would blur what the source shows
-    pipelines.PIPELINES[target.name](hub, options)
-    if axes is not None:
-        put_channels_first(hub, axes)
-        applicability.check_channels_first(hub, axes, origin)
 
 
 def _name_outputs(report: Report, ports: Sequence[Port]) -> None:

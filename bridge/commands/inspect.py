@@ -7,8 +7,6 @@ from typing import Any
 
 from bridge import formats
 from bridge.applicability import check_shapes
-from bridge.backends.ncnn.manifest import companions
-from bridge.checking.runtimes.ncnn_files import ParamFile, is_param
 from bridge.checking.runtimes.open import manifest_of
 from bridge.commands.convert import convert
 from bridge.errors import Blocker, UnsupportedError, UsageError
@@ -23,6 +21,8 @@ from bridge.hub.semantics import semantics_of
 from bridge.hub.shapes import show
 from bridge.hub.tensors import Port
 from bridge.hub.values import FLOAT32, data_of, dtype_of, inputs_of, shape_of
+from bridge.ncnn.manifest import companions
+from bridge.ncnn.reader import ParamFile, is_param
 from bridge.options import InputShapes, Options, PathLike
 from bridge.progress import announce
 from bridge.text import as_columns

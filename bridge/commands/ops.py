@@ -39,13 +39,13 @@ class Support:
 def supported(name: str | None = None, *, markdown: bool = False) -> Support:
     from bridge.backends.ncnn import LAYERS
     from bridge.backends.tosa import LOWERINGS
-    from bridge.passes.decompose import RULES
+    from bridge.passes.decompose import DECOMPOSITIONS
     from bridge.passes.quantization.to_float import HANDLERS
 
     lists = {source.name: {"read": sorted(source.frontend.operators())} for source in formats.SOURCES.values()}
     tosa = {kind.removesuffix("Last") for kind in LOWERINGS.handled()} - {"Unsupported"}  # channels-last twins
     for target, table, direct in (("ncnn", LAYERS, LAYERS.handled() | HANDLERS.keys()), ("tosa", LOWERINGS, tosa)):
-        composed = RULES.keys() - direct - table.keys()
+        composed = DECOMPOSITIONS.keys() - direct - table.keys()
         lists.setdefault(target, {}).update(
             {"written": sorted(direct), "written as simpler operators": sorted(composed)}
         )

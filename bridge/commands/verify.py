@@ -5,12 +5,12 @@ from typing import Any
 
 from bridge.applicability import check_input_range, check_shapes
 from bridge.checking.report import Report
-from bridge.checking.runtimes.ncnn_files import is_param
 from bridge.checking.runtimes.open import load_model
 from bridge.checking.runtimes.worker import Worker
 from bridge.checking.two_models import check_models
 from bridge.files import open_model, spare
 from bridge.formats import check_selectors
+from bridge.ncnn.reader import is_param
 from bridge.options import (
     RELATIVE_LAYOUTS,
     CheckOptions,

@@ -1,5 +1,6 @@
 """The shapes that a model's inputs get, from its own and those the user gives."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from bridge.errors import UsageError
@@ -7,6 +8,11 @@ from bridge.hub.shapes import Shape, compatible, show
 from bridge.limits import check_size
 from bridge.options import InputShapes, Options
 from bridge.text import counted
+
+
+def static_input_shapes(inputs: Sequence[tuple[str, Shape | None]], options: Options) -> list[Shape]:
+    """For a runtime without dynamic dimensions."""
+    return input_shapes(inputs, dataclasses.replace(options, static=True))[0]
 
 
 def input_shapes(inputs: Sequence[tuple[str, Shape | None]], options: Options) -> tuple[list[Shape], list[str]]:

@@ -16,7 +16,7 @@ Array = np.ndarray
 
 # Folding may grow a constant up to this many elements. Past it, a Tile or an Expand is smaller left as it is.
 MAX_GROWTH = 1 << 22
-_VIEWS = kinds.RESHAPES | {"Identity", "Slice", "Transpose"}
+_VIEWS = kinds.REARRANGING | {"Slice"}
 
 
 def _divide(a: Array, b: Array) -> Array:

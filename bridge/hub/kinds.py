@@ -19,4 +19,13 @@ REDUCTIONS = frozenset(
     ReduceSumSquare""".split()  # noqa: SIM905
 )
 CONVOLUTIONS = frozenset({"Conv", "ConvTranspose", "IntConv", "IntConvTranspose"})
+
+# The operators that only move data, from the narrowest family to the widest.
 RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
+REARRANGING = RESHAPES | {"Identity", "Transpose"}  # the result has each element once
+MOVES = REARRANGING | frozenset(
+    "Concat DepthToSpace Expand Gather GatherElements GatherND Pad Slice SpaceToDepth Split Tile".split()  # noqa: SIM905
+)
+PICKS = frozenset({"Clip", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin"})  # these choose an element by its size
+# Each element of the result is one of an operand, so they give the same on quantized values as on real ones.
+SELECTING = MOVES | PICKS

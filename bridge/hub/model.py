@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bridge.hub.documentation import Documentation
+from bridge.hub.origin import Origin
 from bridge.hub.shapes import Shape
 from bridge.hub.tensors import Port, State
 
@@ -28,6 +29,8 @@ class Hub:
     opset: int = OPSET
     notes: list[str] = field(default_factory=list)
     documentation: Documentation = field(default_factory=Documentation)
+    presumes_channels_first: bool = False  # by the source's convention, unless an image's operators show otherwise
+    made_exact: frozenset[Origin] = frozenset()  # operators whose marks a pass has freed of their error bounds
     holds_integers: bool = False  # floats hold whole numbers, and any narrower arithmetic would change them
 
     @property

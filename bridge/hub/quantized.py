@@ -16,12 +16,6 @@ from bridge.hub.model import Hub
 from bridge.hub.tensors import quantize_array
 from bridge.hub.values import FLOAT32, data_of, dtype_of, input_at, inputs_of, limits_of, rank_of, shape_of
 
-# These give the same on codes as on the numbers that the codes stand for. Concat, Max and Min read all their operands.
-MOVES = kinds.RESHAPES | frozenset(
-    """Clip Concat DepthToSpace Expand Gather GatherND Identity Max MaxPool Min Pad ReduceMax ReduceMin Slice
-    SpaceToDepth Split Tile Transpose""".split()  # noqa: SIM905
-)
-
 
 @dataclass(frozen=True, eq=False)
 class Affine:
@@ -106,7 +100,7 @@ def affine_of(node: ir.Node | None) -> Affine | None:
 
 
 def moved_positions(node: ir.Node) -> list[int]:
-    """The operands of one of the MOVES that hold codes, not indices or sizes."""
+    """The operands of a selecting operator that hold codes, not indices or sizes."""
     if node.op_type in ("Clip", "Concat", "Max", "Min"):
         return [index for index, value in enumerate(node.inputs) if value is not None]
     return [0, 2] if node.op_type == "Pad" and input_at(node, 2) is not None else [0]
@@ -119,7 +113,7 @@ def bound_outputs(hub: Hub) -> None:
         while (node := value.producer()) is not None:
             if (mark := mark_of(value)) is not None:
                 marks.append(mark)
-            if node.op_type not in MOVES:
+            if node.op_type not in kinds.SELECTING:
                 break
             value = inputs_of(node)[0]
         steps = max((mark.bound.steps for mark in marks), default=0.0)

@@ -16,7 +16,6 @@ from bridge.hub import kinds
 from bridge.hub.builder import Builder, Operand
 from bridge.hub.editing import replace, walk
 from bridge.hub.model import Hub
-from bridge.hub.quantized import MOVES
 from bridge.hub.semantics import add_hints, hints_of
 from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, inputs_of, is_float, scalar_of
 
@@ -26,8 +25,8 @@ _TIES = kinds.COMPARISONS | {"Ceil", "Floor", "Mod", "Round", "RoundCast", "Sign
 # Every runtime gives the same bits for these, so a quotient's last bit lasts through them.
 _ARITHMETIC = frozenset({"Abs", "Add", "Cast", "CumSum", "Mul", "Neg", "Pow", "ReduceSum", "Sqrt", "Sub", "Sum"})
 _CHOICES = frozenset({"GatherElements", "GlobalMaxPool", "LeakyRelu", "Relu", "Resize", "TopK", "Where"})
-_REPEATABLE = MOVES | _DIVISIONS | _ARITHMETIC | _CHOICES
-_KEEPING_SIGN = MOVES | _CHOICES | {"Abs", "Div", "Mul", "Neg", "Reciprocal", "Sqrt"}
+_REPEATABLE = kinds.SELECTING | _DIVISIONS | _ARITHMETIC | _CHOICES
+_KEEPING_SIGN = kinds.SELECTING | _CHOICES | {"Abs", "Div", "Mul", "Neg", "Reciprocal", "Sqrt"}
 _PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 
 

@@ -16,13 +16,12 @@ from bridge.hub.builder import Builder
 from bridge.hub.editing import replace
 from bridge.hub.marks import mark_of, set_mark
 from bridge.hub.model import Hub
-from bridge.hub.quantized import MOVES
 from bridge.hub.values import FLOAT32, clip_limits, data_of, dtype_of, inputs_of, scalar_of
 
 _TINY, _HUGE = float(np.finfo(np.float32).tiny), 1e38
 _DOMAINS = {"Acos": (-1.0, 1.0), "Asin": (-1.0, 1.0), "Sqrt": (0.0, _HUGE)}
 _DIVISORS = {"Div": 1, "Reciprocal": 0}  # the operand that divides
-_PASSING_ON = kinds.ELEMENTWISE | kinds.REDUCTIONS | MOVES
+_PASSING_ON = kinds.ELEMENTWISE | kinds.REDUCTIONS | kinds.SELECTING
 # These make the same of a huge number as of an infinity, and those hand it on to them.
 _SATURATING = kinds.COMPARISONS | {"Atan", "Clip", "Erf", "Exp", "HardSigmoid", "Max", "Min", "Sigmoid", "Tanh"}
 _KEEPING_SIZE = kinds.RESHAPES | {"Abs", "Add", "Neg", "Relu", "Sqrt", "Sub", "Transpose", "Where"}

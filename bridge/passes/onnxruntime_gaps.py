@@ -9,7 +9,7 @@ from bridge.hub.builder import Builder
 from bridge.hub.editing import replace, rewrite, walk
 from bridge.hub.inference import is_legal
 from bridge.hub.model import Hub
-from bridge.hub.refusals import blocker
+from bridge.hub.refusals import blocker, refuse
 from bridge.hub.semantics import semantics_of
 from bridge.hub.values import attributes_of, axes_of, dtype_of, input_at, inputs_of, rank_of, shape_of
 from bridge.passes.sigmoid_tails import keep_sigmoid_tails
@@ -46,13 +46,13 @@ _WIDER = tuple(map(np.dtype, (np.uint8, np.int32, np.float32, np.int64, np.float
 _FLOAT8_OVERFLOW = {"float8_e4m3fn": 480, "float8_e5m2": 61440}
 
 
-def suit_onnxruntime(hub: Hub) -> list[Blocker]:
-    """Returns the nodes that it can run in no type."""
+def suit_onnxruntime(hub: Hub) -> None:
+    """Refuses the nodes that onnxruntime can run in no type."""
     totals = dict.fromkeys(("ReduceProd", "ReduceSum"), (_accumulate,))
     extremes = dict.fromkeys(("ReduceMax", "ReduceMin"), (_any_or_all_of_none,))
     rewrite(hub.graph, {"Cast": (_overflow_first,), "Relu": (_as_max,)} | totals | extremes)
     keep_sigmoid_tails(hub.graph)
-    return _widen(hub)
+    refuse(_widen(hub), "ONNX")
 
 
 def _any_or_all_of_none(b: Builder, node: ir.Node) -> ir.Value | None:

@@ -7,13 +7,12 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from bridge.errors import Blocker
 from bridge.hub import kinds
 from bridge.hub.builder import Builder
 from bridge.hub.editing import Rewrite, rewrite, set_attributes, set_inputs, walk
 from bridge.hub.inference import schema_of
 from bridge.hub.model import Hub
-from bridge.hub.refusals import blocker
+from bridge.hub.refusals import blocker, refuse
 from bridge.hub.values import (
     attributes_of,
     axes_of,
@@ -62,8 +61,8 @@ def _is_plain_pad(node: ir.Node) -> bool:
     return node.op_type == "Pad" and node.attributes.get_string("mode") != "wrap"
 
 
-def respell(hub: Hub, opset: int) -> list[Blocker]:
-    """Returns the nodes that this opset cannot say. It comes last, since no pass reads the older forms."""
+def respell(hub: Hub, opset: int) -> None:
+    """Gives each node the form that it has in this opset, and refuses those that have none."""
     blockers = []
     for node in walk(hub.graph):
         if (form := _form_in(node, opset)) is None:
@@ -73,8 +72,8 @@ def respell(hub: Hub, opset: int) -> list[Blocker]:
             set_inputs(node, form.inputs)
             node.attributes.clear()
             set_attributes(node, **form.attributes)
+    refuse(blockers, f"ONNX opset {opset}")
     hub.opset = opset
-    return blockers
 
 
 def _remedy(needed: int) -> str:

@@ -5,11 +5,10 @@ import onnx_ir as ir
 from bridge.hub import kinds
 from bridge.hub.builder import Builder
 from bridge.hub.editing import replace, walk
-from bridge.hub.quantized import MOVES
 from bridge.hub.values import dtype_of, inputs_of, origin_of, producer, scalar_of
 
 # A tiny operand may give these a tiny result.
-_PASSING_ON = MOVES | frozenset(
+_PASSING_ON = kinds.SELECTING | frozenset(
     """Abs Add AveragePool Cast Clip Div GatherElements GlobalAveragePool Max Min Mul Neg Relu Sub TopK
     Where""".split()  # noqa: SIM905
 )

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import bridge
-from bridge.backends.ncnn import encoding
+from bridge.backends import ncnn as backend
 from tests.harness import MODELS
 
 
 @pytest.fixture
 def damaged_weights(monkeypatch):
     """Overwrites a stretch in the middle of the .bin file, once it is written."""
-    write = encoding.write_weights
+    write = backend.write_weights
 
     def write_and_damage(net, path, *, fp16):
         rounded = write(net, path, fp16=fp16)
@@ -20,7 +20,7 @@ def damaged_weights(monkeypatch):
         data.tofile(path)
         return rounded
 
-    monkeypatch.setattr(encoding, "write_weights", write_and_damage)
+    monkeypatch.setattr(backend, "write_weights", write_and_damage)
 
 
 @pytest.mark.usefixtures("damaged_weights")

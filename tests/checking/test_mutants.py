@@ -1,14 +1,14 @@
 """Plants one fault at a time, and scores how many are caught and located: by `verify`, and by `convert`'s own check."""
 
+import dataclasses
+
 import numpy as np
 import onnx
 import pytest
 
 import bridge
-from bridge import pipelines
 from bridge.files import open_model
 from bridge.formats import TARGETS, load
-from bridge.options import Options
 from tests.networks import Network
 
 
@@ -90,14 +90,14 @@ def test_verify(tmp_path, build, to):
 @pytest.mark.parametrize("build", [detector, attention])
 def test_convert(tmp_path, monkeypatch, build, to, options):
     """The fault stands for one in a pass: the target is made from another model than the source."""
-    right, prepare = saved(tmp_path, build), pipelines.PIPELINES[to]
+    right, target = saved(tmp_path, build), TARGETS[to]
 
     def report(fault):
         def with_fault(hub, options):
-            hub.graph = load(open_model(saved(tmp_path, build, fault)), None, Options(static=True))[1].graph
-            prepare(hub, options)
+            hub.graph = load(open_model(saved(tmp_path, build, fault)), None, options)[1].graph
+            return target.pipeline(hub, options)
 
-        monkeypatch.setitem(pipelines.PIPELINES, to, with_fault if fault else prepare)
+        monkeypatch.setitem(TARGETS, to, dataclasses.replace(target, pipeline=with_fault) if fault else target)
         try:
             bridge.convert(right, tmp_path / f"out{TARGETS[to].suffixes[0]}", **options)
         except bridge.VerificationError as error:

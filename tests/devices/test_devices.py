@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import bridge
-from bridge.backends.ncnn.manifest import Manifest
 from bridge.checking.runtimes.base import encoded
+from bridge.ncnn.manifest import Manifest
 from tests.devices.models import MODELS
 from tests.harness import MODELS as EXAMPLES
 from tests.networks import Network

@@ -8,7 +8,6 @@ import onnx_ir as ir
 
 from bridge.backends.ncnn import (
     arithmetic,
-    encoding,
     gathering,
     linear,
     logic,
@@ -22,8 +21,6 @@ from bridge.backends.ncnn import (
 )
 from bridge.backends.ncnn.attention import SDPA_RELEASE
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, is_holdable
-from bridge.backends.ncnn.manifest import Manifest, StateBlobs, companions
-from bridge.backends.ncnn.net import Blob, Net, natural
 from bridge.backends.ncnn.param_writer import NcnnWritten, ParamWriter
 from bridge.errors import UnsupportedError
 from bridge.hub.marks import marked_values, outranks
@@ -35,6 +32,9 @@ from bridge.hub.semantics import PLAIN, hints_of
 from bridge.hub.shapes import show
 from bridge.hub.tensors import Port
 from bridge.hub.values import FLOAT32, dtype_of, is_float, limits_of, shape_of, static_shape
+from bridge.ncnn.graph import Blob, Net, natural
+from bridge.ncnn.manifest import Manifest, StateBlobs, companions
+from bridge.ncnn.writer import clean_name, lines_of, write_weights
 from bridge.options import OLDEST_NCNN, Options
 from bridge.passes.exact_division import MEANS
 from bridge.text import counted
@@ -64,13 +64,13 @@ def write(hub: Hub, path: Path, options: Options) -> Written:
     files = [path, *companions(path)]
     writer = ParamWriter(net, _whole_inputs(hub, inputs), path)
     writer.write()
-    rounded = encoding.write_weights(net, files[1], fp16=options.fp16)
+    rounded = write_weights(net, files[1], fp16=options.fp16)
     oldest = SDPA_RELEASE if any(layer.kind == "SDPA" for layer in net.layers) else OLDEST_NCNN
     if oldest != OLDEST_NCNN:
         hub.note(f"needs ncnn {oldest}, for its SDPA layer; --ncnn-version {OLDEST_NCNN} writes for older releases")
     _manifest(hub, inputs, outputs, oldest).save(files[2])
     probes = [_probe(marks[blob], blob) for layer in net.layers for blob in layer.outputs if blob in marks]
-    summary = counted(len(encoding.lines_of(net, writer.fp32)), "layer")
+    summary = counted(len(lines_of(net, writer.fp32)), "layer")
     if writer.fp32:
         summary += f", {len(writer.fp32) if writer.half_layers else 'all'} in fp32 on the CPU"
     return NcnnWritten(files, probes, summary, has_half_weights=rounded, param_writer=writer)
@@ -136,7 +136,7 @@ def _name_everything(net: Net, hub: Hub, inputs: list[Blob], outputs: list[Blob]
     fixed: dict[Blob, str] = {}
     for side, blobs, count in (("in", inputs, len(hub.inputs)), ("out", outputs, len(hub.outputs))):
         fixed |= {blob: f"{side}{i}" if i < count else f"state_{side}{i - count}" for i, blob in enumerate(blobs)}
-    blob_names, layer_names = Names(fixed.values(), encoding.clean_name), Names(clean=encoding.clean_name)
+    blob_names, layer_names = Names(fixed.values(), clean_name), Names(clean=clean_name)
     for layer in net.layers:
         layer.name = layer_names.claim(fixed[layer.outputs[0]] if layer.kind == "Input" else layer.name)
         for blob in layer.outputs:

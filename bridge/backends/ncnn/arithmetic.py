@@ -6,7 +6,6 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
-from bridge.backends.ncnn.net import MAX_RANK, Blob, Params, Weights, natural
 from bridge.backends.ncnn.unary import per_channel, unary
 from bridge.hub.inference import broadcast
 from bridge.hub.semantics import hints_of
@@ -21,6 +20,7 @@ from bridge.hub.values import (
     shape_of,
     static_shape,
 )
+from bridge.ncnn.graph import MAX_RANK, Blob, Params, Weights, natural
 from bridge.passes.decompose.arithmetic import LARGEST_UNROLLED_POWER, whole_power
 
 # The code of the operation, and that of the same with its operands swapped.

@@ -5,8 +5,8 @@ import math
 import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import Lowering
-from bridge.backends.ncnn.net import Blob
 from bridge.hub.values import data_of, either_order, inputs_of, perm_of, private_producer, rank_of, static_shape
+from bridge.ncnn.graph import Blob
 from bridge.passes.fusions.matching import unscaled
 
 SDPA_RELEASE = "20260114"  # the first that has the layer

@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
-from bridge.backends.ncnn.net import Blob, Params
 from bridge.errors import UnsupportedError
 from bridge.hub.values import data_of, rank_of, static_shape
+from bridge.ncnn.graph import Blob, Params
 
 LINEAR, NEAREST = 1, 2
 _BORDER = 2

@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from bridge.backends.ncnn.attention import attention
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
-from bridge.backends.ncnn.net import MAX_RANK, Blob, Params, Weights
 from bridge.errors import UnsupportedError
 from bridge.hub.values import data_of, inputs_of, perm_of, private_producer, rank_of, required_data, static_shape
+from bridge.ncnn.graph import MAX_RANK, Blob, Params, Weights
 
 Ints = Sequence[int]
 

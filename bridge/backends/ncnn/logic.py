@@ -9,10 +9,8 @@ import onnx_ir as ir
 from bridge.backends.ncnn.arithmetic import binary
 from bridge.backends.ncnn.gathering import LONGEST_ROW, NEAREST, sample
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
-from bridge.backends.ncnn.net import Blob
 from bridge.errors import UnsupportedError
 from bridge.hub import kinds
-from bridge.hub.quantized import MOVES
 from bridge.hub.values import (
     LARGEST_FLOAT32,
     constant,
@@ -25,6 +23,7 @@ from bridge.hub.values import (
     shape_of,
     static_shape,
 )
+from bridge.ncnn.graph import Blob
 
 _TINY = float(np.finfo(np.float32).tiny)
 _LOOK_BACK = 8
@@ -115,7 +114,7 @@ def _inputs_behind(value: ir.Value) -> set[ir.Value]:
     found, nearest = set(), {value}
     for _ in range(_LOOK_BACK):
         found |= {x for x in nearest if x.is_graph_input() and is_float(dtype_of(x))}
-        nodes = (producer(x, *kinds.ELEMENTWISE, *MOVES) for x in nearest)
+        nodes = (producer(x, *kinds.ELEMENTWISE, *kinds.SELECTING) for x in nearest)
         nearest = {x for node in nodes if node is not None for x in inputs_of(node)}
     return found
 

@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 import numpy as np
 import onnx_ir as ir
 
-from bridge.backends.ncnn.net import MAX_RANK, Blob, Layer, Net, Params, Weights, natural, shape_params
 from bridge.errors import Blocker, UnsupportedError
 from bridge.hub.builder import Builder, Operand, new_graph
 from bridge.hub.composites import EXPANSIONS
@@ -32,6 +31,7 @@ from bridge.hub.values import (
     shape_of,
     static_shape,
 )
+from bridge.ncnn.graph import MAX_RANK, Blob, Layer, Net, Params, Weights, natural, shape_params
 
 # A handler adds layers and returns their blobs, or builds simpler hub operators and returns their values.
 LAYERS = Registry("ncnn has no layer for {kind}; keep it outside the model, or use the ONNX or a TOSA target")

@@ -8,7 +8,6 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
-from bridge.backends.ncnn.net import MAX_RANK, Blob, Layer, Params, natural
 from bridge.errors import UnsupportedError
 from bridge.hub import kinds
 from bridge.hub.shapes import Sizes, own_axes, run_indices, runs_of
@@ -23,6 +22,7 @@ from bridge.hub.values import (
     slices_of,
     static_shape,
 )
+from bridge.ncnn.graph import MAX_RANK, Blob, Layer, Params, natural
 from bridge.passes.decompose.movement import padded_indices
 
 _PAD_MODES = {"constant": 0, "edge": 1, "reflect": 2}

@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
-from bridge.backends.ncnn.net import MAX_RANK, Blob, Params, Weights
 from bridge.hub.values import data_of, rank_of, static_shape
+from bridge.ncnn.graph import MAX_RANK, Blob, Params, Weights
 
 
 @LAYERS.register("Softmax")

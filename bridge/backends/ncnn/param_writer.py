@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bridge.backends.ncnn import encoding
-from bridge.backends.ncnn.net import Blob, Layer, Net
 from bridge.backends.ncnn.precision import LARGEST_HALF, NORMS, fp32_layers
 from bridge.hub.model import Written
+from bridge.ncnn import writer
+from bridge.ncnn.graph import Blob, Layer, Net
 
 _HEADROOM = 2  # other inputs reach further than those that were tried
 
@@ -25,7 +25,7 @@ class ParamWriter:
 
     def write(self, required: Collection[Layer] = ()) -> None:
         self.fp32 = fp32_layers(self.net, self.whole_inputs, {*self.fp32, *required})
-        encoding.write_param(encoding.lines_of(self.net, self.fp32), self.path)
+        writer.write_param(writer.lines_of(self.net, self.fp32), self.path)
 
     def overflowing(self, peaks: Mapping[str, float]) -> list[Layer]:
         """The half-precision layers that meet too large a value, given the largest magnitude in each blob."""

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from bridge.backends.ncnn.linear import Ints, planes, spatial_suffix, window_params
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
-from bridge.backends.ncnn.net import Blob, Params
 from bridge.errors import UnsupportedError
 from bridge.hub.values import rank_of, static_shape
+from bridge.ncnn.graph import Blob, Params
 
 MAXIMUM, AVERAGE = 0, 1
 _VALID_PADDING = 1

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bridge.backends.ncnn.net import Blob, Layer, Net
+from bridge.ncnn.graph import Blob, Layer, Net
 
 LARGEST_HALF = 65504.0
 _HUGE, _TINY, _LARGEST_WHOLE = 3e4, 2.0**-14, 2048

@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
-from bridge.backends.ncnn.net import Blob, Layer, Params, Weights
 from bridge.hub.values import attributes_of, constant, data_of, input_at, is_static, scalar_of, static_shape
+from bridge.ncnn.graph import Blob, Layer, Params, Weights
 
 _ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 # ONNX's gates, in the order in which ncnn stores them.

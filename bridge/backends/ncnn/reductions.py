@@ -8,12 +8,12 @@ import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.backends.ncnn.movement import resized
-from bridge.backends.ncnn.net import Blob, Params
 from bridge.backends.ncnn.pooling import AVERAGE, MAXIMUM, global_pool
 from bridge.errors import UnsupportedError
 from bridge.hub.builder import END
 from bridge.hub.shapes import runs_of
 from bridge.hub.values import LARGEST_FLOAT32, axes_of, rank_of, required_ints, static_shape
+from bridge.ncnn.graph import Blob, Params
 
 _CODES = {"ReduceSum": 0, "ReduceMean": 3, "ReduceMax": 4, "ReduceMin": 5, "ReduceProd": 6}
 _POOLS = {"ReduceMean": AVERAGE, "ReduceMax": MAXIMUM}

@@ -8,11 +8,11 @@ import onnx_ir as ir
 from bridge.backends.ncnn.gathering import LINEAR, NEAREST, sample
 from bridge.backends.ncnn.linear import planes
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
-from bridge.backends.ncnn.net import Blob, Params
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.resize import grids_of
 from bridge.hub.resize_grid import resized_axes
 from bridge.hub.values import constant, static_shape
+from bridge.ncnn.graph import Blob, Params
 
 _INTERP_TYPES = {"nearest": 1, "linear": 2, "cubic": 3}
 

@@ -7,7 +7,6 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
-from bridge.backends.ncnn.net import Blob, Params, Weights
 from bridge.errors import UnsupportedError
 from bridge.hub.semantics import hints_of
 from bridge.hub.values import (
@@ -21,6 +20,7 @@ from bridge.hub.values import (
     scalar_of,
     static_shape,
 )
+from bridge.ncnn.graph import Blob, Params, Weights
 
 # UnaryOp's functions, in the order of their codes. Later ones are missing in older runtimes, and are decomposed.
 _UNARY = "Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh Log10 Round Trunc"

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from bridge.backends.ncnn.manifest import Manifest, companions
 from bridge.checking.runtimes.base import (
     PLAIN,
     Request,
@@ -22,11 +21,12 @@ from bridge.checking.runtimes.base import (
     ports_of,
     versioned,
 )
-from bridge.checking.runtimes.ncnn_files import ParamFile
 from bridge.checking.runtimes.pruning import Step, pinned_operands
 from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.files import open_model
 from bridge.hub.model import Hub, Probe, Written
+from bridge.ncnn.manifest import Manifest, companions
+from bridge.ncnn.reader import ParamFile
 
 HAS_HALVES = platform.machine().lower() in ("aarch64", "arm64")
 

@@ -23,12 +23,14 @@ from bridge.checking.runtimes.base import (
 from bridge.checking.runtimes.pruning import Step, needed, pinned_operands
 from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.files import ModelFile
-from bridge.hub.editing import walk
+from bridge.hub.editing import copy_hub, walk
 from bridge.hub.marks import marked_values
 from bridge.hub.model import Hub, Probe, Written
 from bridge.hub.tensors import Port
 from bridge.hub.values import dtype_of, origin_of, static_shape
 from bridge.options import Options
+from bridge.passes.runner import run_passes
+from bridge.pipelines import as_standard_onnx
 
 Edit = Callable[[onnx.GraphProto], None]
 
@@ -147,7 +149,9 @@ class OnnxRunner(StateFeedingRunner):
 
 
 def for_hub(hub: Hub, worker: Worker) -> OnnxRunner:
-    written = backend.write(hub, worker.new_folder() / "hub.onnx", Options())
+    standard = copy_hub(hub)
+    run_passes(standard, as_standard_onnx())
+    written = backend.write(standard, worker.new_folder() / "hub.onnx", Options())
     return OnnxRunner(written.files[0], hub, written.probes, worker, optimize=False)
 
 

@@ -7,23 +7,23 @@ from dataclasses import dataclass
 from types import ModuleType
 
 from bridge import formats
-from bridge.backends.ncnn.manifest import Manifest, companions
-from bridge.backends.ncnn.net import natural
 from bridge.checking.alignment.interface import pair, partners
 from bridge.checking.half_precision import has_half_weights
 from bridge.checking.runtimes.base import NoRuntime, NotRunnable, Runner
 from bridge.checking.runtimes.ncnn import NcnnRunner
-from bridge.checking.runtimes.ncnn_files import ParamFile, has_rounded_weights, is_param
 from bridge.checking.runtimes.onnx import for_hub
 from bridge.checking.runtimes.worker import Worker
 from bridge.errors import InvalidModelError, UnsupportedError, UsageError
 from bridge.files import ModelFile
-from bridge.frontends.shapes import input_shapes
+from bridge.frontends.shapes import static_input_shapes
 from bridge.hub.model import Hub, Probe
 from bridge.hub.origin import Origin
 from bridge.hub.shapes import Shape, show
 from bridge.hub.tensors import Port
 from bridge.hub.values import FLOAT32
+from bridge.ncnn.graph import natural
+from bridge.ncnn.manifest import Manifest, companions
+from bridge.ncnn.reader import ParamFile, has_rounded_weights, is_param
 from bridge.options import Options
 
 
@@ -111,7 +111,7 @@ def _blob(name: str, shape: Shape, origin: Origin | None = None) -> Probe:
 def _input_shapes(param: ParamFile, options: Options, like: Sequence[Port], layout: str | None) -> list[Shape]:
     stated = [(name, param.stated_shape(name)) for name in param.inputs]
     if not like:
-        return input_shapes(stated, dataclasses.replace(options, static=True))[0]
+        return static_input_shapes(stated, options)
     ports = [Port(name, FLOAT32, shape or ()) for name, shape in stated]
     shapes = {}
     for index, place in partners(like, ports, "input").items():

@@ -41,7 +41,7 @@ def lower(model: ir.Model, options: Options) -> Hub:
     for old, new in [*zip(given, arguments, strict=False), *zip(source.outputs, b.graph.outputs, strict=True)]:
         _name_dimensions(old, new)
     hub = Hub(b.graph, inputs, outputs[: len(outputs) - len(states)], states, b.context.opset, notes)
-    hub.documentation = documentation_of(model)
+    hub.documentation, hub.presumes_channels_first = documentation_of(model), True
     bound_outputs(hub)
     return hub
 

@@ -1,4 +1,4 @@
-"""Spells operators that a target lacks with simpler ones. Each target picks the kinds that it needs from `RULES`."""
+"""Expresses operators that a target lacks with simpler ones. Each target picks the kinds that it needs."""
 
 from collections.abc import Callable, Collection
 
@@ -24,11 +24,11 @@ from bridge.passes.decompose import (
     resizing,
     sampling,
 )
-from bridge.passes.decompose.rules import RULES, Step
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step
 
 # The modules register their rules as they are imported.
 __all__ = [
-    "RULES",
+    "DECOMPOSITIONS",
     "activations",
     "arithmetic",
     "convolutions",
@@ -50,7 +50,7 @@ def decompose(hub: Hub, kinds: Collection[str], *, keep: Callable[[ir.Node], boo
 
     A node that its rule refuses turns into a placeholder, which the backend lists among its refusals.
     """
-    assert set(kinds) <= RULES.keys(), f"no rule for {sorted(set(kinds) - RULES.keys())}"
+    assert set(kinds) <= DECOMPOSITIONS.keys(), f"no rule for {sorted(set(kinds) - DECOMPOSITIONS.keys())}"
     for graph in graphs(hub.graph):
         pending = list(reversed(graph))
         while pending:
@@ -66,7 +66,7 @@ def _apply(node: ir.Node) -> list[ir.Node]:
         return []
     b = Step(node)
     try:
-        results = RULES.call(node.op_type, b, node.inputs, attributes_of(node))
+        results = DECOMPOSITIONS.call(node.op_type, b, node.inputs, attributes_of(node))
         if results is None:
             return []
         results = [results] if isinstance(results, ir.Value) else results[: len(node.outputs)]

@@ -7,29 +7,29 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.composites import EXPANSIONS
 from bridge.hub.values import dtype_of, is_float
-from bridge.passes.decompose.rules import RULES, Step, in_float32
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32
 
-RULES["SiLU"] = EXPANSIONS["SiLU"]
+DECOMPOSITIONS["SiLU"] = EXPANSIONS["SiLU"]
 
 
-@RULES.register("LeakyRelu")
+@DECOMPOSITIONS.register("LeakyRelu")
 def _leaky_relu(b: Step, x: ir.Value, *, alpha: float = 0.01) -> ir.Value:
     if 0 < alpha <= 1:
         return b.op("Max", x, b.op("Mul", x, alpha))
     return b.op("Where", b.op("Less", x, 0), b.op("Mul", x, alpha), x)
 
 
-@RULES.register("PRelu")
+@DECOMPOSITIONS.register("PRelu")
 def _prelu(b: Step, x: ir.Value, slope: ir.Value) -> ir.Value:
     return b.op("Where", b.op("Less", x, 0), b.op("Mul", x, slope), x)
 
 
-@RULES.register("ThresholdedRelu")
+@DECOMPOSITIONS.register("ThresholdedRelu")
 def _thresholded_relu(b: Step, x: ir.Value, *, alpha: float = 1.0) -> ir.Value:
     return b.op("Where", b.op("Greater", x, alpha), x, 0)
 
 
-@RULES.register("Shrink")
+@DECOMPOSITIONS.register("Shrink")
 def _shrink(b: Step, x: ir.Value, *, bias: float = 0.0, lambd: float = 0.5) -> ir.Value:
     if not is_float(dtype_of(x)):
         if bias % 1 or dtype_of(x).kind == "u":
@@ -39,35 +39,35 @@ def _shrink(b: Step, x: ir.Value, *, bias: float = 0.0, lambd: float = 0.5) -> i
     return b.op("Where", b.op("Less", x, -lambd), b.offset(x, bias), upper)
 
 
-@RULES.register("Elu")
+@DECOMPOSITIONS.register("Elu")
 @in_float32
 def _elu(b: Step, x: ir.Value, *, alpha: float = 1.0) -> ir.Value:
     return b.op("Where", b.op("Less", x, 0), b.scaled(exp_minus_one(b, x), alpha), x)
 
 
-@RULES.register("Selu")
+@DECOMPOSITIONS.register("Selu")
 @in_float32
 def _selu(b: Step, x: ir.Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> ir.Value:
     return b.op("Mul", b.op("Elu", x, alpha=alpha), gamma)
 
 
-@RULES.register("Celu")
+@DECOMPOSITIONS.register("Celu")
 @in_float32
 def _celu(b: Step, x: ir.Value, *, alpha: float = 1.0) -> ir.Value:
     return b.op("Where", b.op("Less", x, 0), b.scaled(exp_minus_one(b, b.scaled(x, 1 / alpha)), alpha), x)
 
 
-@RULES.register("HardSigmoid")
+@DECOMPOSITIONS.register("HardSigmoid")
 def _hard_sigmoid(b: Step, x: ir.Value, *, alpha: float = 0.2, beta: float = 0.5) -> ir.Value:
     return b.op("Clip", b.offset(b.scaled(x, alpha), beta), 0, 1)
 
 
-@RULES.register("HardSwish")
+@DECOMPOSITIONS.register("HardSwish")
 def _hard_swish(b: Step, x: ir.Value) -> ir.Value:
     return b.op("Mul", x, b.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
 
 
-@RULES.register("Gelu")
+@DECOMPOSITIONS.register("Gelu")
 @in_float32
 def _gelu(b: Step, x: ir.Value, *, approximate: str = "none") -> ir.Value:
     if approximate == "tanh":
@@ -78,18 +78,18 @@ def _gelu(b: Step, x: ir.Value, *, approximate: str = "none") -> ir.Value:
     return b.op("Mul", b.scaled(x, 0.5), b.offset(curve, 1))
 
 
-@RULES.register("Softplus")
+@DECOMPOSITIONS.register("Softplus")
 @in_float32
 def _softplus(b: Step, x: ir.Value) -> ir.Value:
     return b.op("Add", b.op("Relu", x), log_one_plus(b, b.op("Exp", b.op("Neg", b.op("Abs", x)))))
 
 
-@RULES.register("Softsign")
+@DECOMPOSITIONS.register("Softsign")
 def _softsign(b: Step, x: ir.Value) -> ir.Value:
     return b.op("Div", x, b.offset(b.op("Abs", x), 1))
 
 
-@RULES.register("Mish")
+@DECOMPOSITIONS.register("Mish")
 @in_float32
 def _mish(b: Step, x: ir.Value) -> ir.Value:
     return b.op("Mul", x, b.op("Tanh", b.op("Softplus", x)))

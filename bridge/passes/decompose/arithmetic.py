@@ -10,24 +10,24 @@ from bridge.hub.builder import Builder
 from bridge.hub.composites.scaling import round_cast
 from bridge.hub.values import constant, dtype_of, is_float, scalar_of, shape_of
 from bridge.passes.decompose.activations import exp_minus_one, log_one_plus
-from bridge.passes.decompose.rules import RULES, Step, in_float32
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32
 from bridge.passes.exact_division import remainder
 
 LARGEST_UNROLLED_POWER = 64
 
 
-@RULES.register("Sum")
+@DECOMPOSITIONS.register("Sum")
 def _sum(b: Step, *operands: ir.Value) -> ir.Value:
     return b.fold("Add", operands)
 
 
-@RULES.register("Mean")
+@DECOMPOSITIONS.register("Mean")
 @in_float32
 def _mean(b: Step, *operands: ir.Value) -> ir.Value:
     return b.scaled(b.fold("Add", operands), 1 / len(operands))
 
 
-@RULES.register("Div")
+@DECOMPOSITIONS.register("Div")
 def _div(b: Step, x: ir.Value, y: ir.Value) -> ir.Value | None:
     """Floats only. It may be a last bit off; `divide_exactly` has taken the divisions where that would show."""
     if not is_float(dtype_of(x)):
@@ -42,7 +42,7 @@ def _float_div(b: Step, x: ir.Value, y: ir.Value) -> ir.Value:
     return reciprocal if is_reciprocal else b.op("Mul", x, reciprocal)
 
 
-@RULES.register("Mod")
+@DECOMPOSITIONS.register("Mod")
 @in_float32
 def _mod(b: Step, x: ir.Value, y: ir.Value, *, fmod: int = 0) -> ir.Value:
     if is_float(dtype_of(x)):
@@ -59,7 +59,7 @@ def _mod(b: Step, x: ir.Value, y: ir.Value, *, fmod: int = 0) -> ir.Value:
     return b.op("Add", rest, b.op("Where", opposed, y, 0))
 
 
-@RULES.register("Pow")
+@DECOMPOSITIONS.register("Pow")
 def _pow(b: Step, x: ir.Value, y: ir.Value) -> ir.Value | None:
     """Leaves only powers of finite, positive bases, with finite exponents."""
     return None if b.semantics.in_domain else _any_power(b, x, y)
@@ -103,7 +103,7 @@ def whole_power(b: Builder, x: ir.Value, exponent: int) -> ir.Value:
     return result
 
 
-@RULES.register("Round")
+@DECOMPOSITIONS.register("Round")
 @in_float32
 def _round(b: Step, x: ir.Value) -> ir.Value:
     """From 2**23 up, every float32 is whole. An integer has no -0, so a zero is made from `x` itself."""
@@ -113,18 +113,18 @@ def _round(b: Step, x: ir.Value) -> ir.Value:
     return b.op("Where", b.op("Greater", size, 0.5), b.op("Where", small, whole, x), b.op("Mul", x, 0))
 
 
-@RULES.register("Sign")
+@DECOMPOSITIONS.register("Sign")
 def _sign(b: Step, x: ir.Value) -> ir.Value:
     rest = x if dtype_of(x).kind == "u" else b.op("Where", b.op("Less", x, 0), -1, x)
     return b.op("Where", b.op("Greater", x, 0), 1, rest)
 
 
-@RULES.register("IsNaN")
+@DECOMPOSITIONS.register("IsNaN")
 def _is_nan(b: Step, x: ir.Value) -> ir.Value:
     return b.op("Not", b.op("Equal", x, x))
 
 
-@RULES.register("IsInf")
+@DECOMPOSITIONS.register("IsInf")
 def _is_inf(b: Step, x: ir.Value, *, detect_negative: int = 1, detect_positive: int = 1) -> ir.Value:
     if detect_negative and detect_positive:
         return b.op("Equal", b.op("Abs", x), np.inf)
@@ -137,25 +137,25 @@ def _with_sign(b: Step, size: ir.Value, like: ir.Value) -> ir.Value:
     return b.op("Where", b.op("Less", like, 0), b.op("Neg", size), size)
 
 
-@RULES.register("Tan")
+@DECOMPOSITIONS.register("Tan")
 @in_float32
 def _tan(b: Step, x: ir.Value) -> ir.Value:
     return b.op("Div", b.op("Sin", x), b.op("Cos", x))
 
 
-@RULES.register("Sinh")
+@DECOMPOSITIONS.register("Sinh")
 @in_float32
 def _sinh(b: Step, x: ir.Value) -> ir.Value:
     return b.scaled(b.op("Sub", exp_minus_one(b, x), exp_minus_one(b, b.op("Neg", x))), 0.5)
 
 
-@RULES.register("Cosh")
+@DECOMPOSITIONS.register("Cosh")
 @in_float32
 def _cosh(b: Step, x: ir.Value) -> ir.Value:
     return b.scaled(b.op("Add", b.op("Exp", x), b.op("Exp", b.op("Neg", x))), 0.5)
 
 
-@RULES.register("Asinh")
+@DECOMPOSITIONS.register("Asinh")
 @in_float32
 def _asinh(b: Step, x: ir.Value) -> ir.Value:
     size, square = b.op("Abs", x), b.op("Mul", x, x)
@@ -163,7 +163,7 @@ def _asinh(b: Step, x: ir.Value) -> ir.Value:
     return _with_sign(b, _unless_huge(b, size, near), x)
 
 
-@RULES.register("Acosh")
+@DECOMPOSITIONS.register("Acosh")
 @in_float32
 def _acosh(b: Step, x: ir.Value) -> ir.Value:
     root = b.op("Mul", b.op("Sqrt", b.offset(x, -1)), b.op("Sqrt", b.offset(x, 1)))
@@ -175,13 +175,13 @@ def _unless_huge(b: Step, x: ir.Value, result: ir.Value) -> ir.Value:
     return b.op("Where", b.op("Greater", x, 2**16), b.offset(b.op("Log", x), math.log(2)), result)
 
 
-@RULES.register("Atanh")
+@DECOMPOSITIONS.register("Atanh")
 @in_float32
 def _atanh(b: Step, x: ir.Value) -> ir.Value:
     return b.scaled(b.op("Sub", log_one_plus(b, x), log_one_plus(b, b.op("Neg", x))), 0.5)
 
 
-@RULES.register("Atan")
+@DECOMPOSITIONS.register("Atan")
 @in_float32
 def _atan(b: Step, x: ir.Value) -> ir.Value:
     """Halves the angle three times. Then its tangent is below 0.2, and five terms of the series fill a float32."""
@@ -194,13 +194,13 @@ def _atan(b: Step, x: ir.Value) -> ir.Value:
     return b.op("Mul", x, series)
 
 
-@RULES.register("Asin")
+@DECOMPOSITIONS.register("Asin")
 @in_float32
 def _asin(b: Step, x: ir.Value) -> ir.Value:
     return b.op("Atan", b.op("Div", x, b.op("Sqrt", b.op("Mul", b.op("Sub", 1, x), b.offset(x, 1)))))
 
 
-@RULES.register("Acos")
+@DECOMPOSITIONS.register("Acos")
 @in_float32
 def _acos(b: Step, x: ir.Value) -> ir.Value:
     return b.scaled(b.op("Atan", b.op("Sqrt", b.op("Div", b.op("Sub", 1, x), b.offset(x, 1)))), 2)

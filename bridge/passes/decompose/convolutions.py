@@ -12,7 +12,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.linear import flipped_kernel
 from bridge.hub.values import attributes_of, dtype_of, rank_of, static_shape
-from bridge.passes.decompose.rules import RULES, Step, unrolled
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, unrolled
 from bridge.passes.decompose.windows import (
     IMPLIED,
     Axis,
@@ -28,7 +28,7 @@ from bridge.passes.decompose.windows import (
 )
 
 
-@RULES.register("Conv", "IntConv")
+@DECOMPOSITIONS.register("Conv", "IntConv")
 def _conv(b: Step, x: ir.Value, weight: ir.Value, bias: ir.Value | None = None, **given: Any) -> ir.Value | None:
     axes, group = exact_axes(b, x, static_shape(weight)[2:]), given.get("group", 1)
     is_plain = len(axes) > 1 and _is_one_convolution(x, group) and min(axis.after for axis in axes) >= 0
@@ -68,7 +68,7 @@ def _convolve(b: Step, kind: str, x: ir.Value, weight: ir.Value, bias: ir.Value 
     return resized(b, joined, b.result_shape[2:])
 
 
-@RULES.register("ConvTranspose", "IntConvTranspose")
+@DECOMPOSITIONS.register("ConvTranspose", "IntConvTranspose")
 def _conv_transpose(
     b: Step, x: ir.Value, weight: ir.Value, bias: ir.Value | None = None, **given: Any
 ) -> ir.Value | None:

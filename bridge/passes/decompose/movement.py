@@ -20,37 +20,37 @@ from bridge.hub.values import (
     slices_of,
     static_shape,
 )
-from bridge.passes.decompose.rules import RULES, Step
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step
 
-RULES["Lookup"] = EXPANSIONS["Lookup"]
+DECOMPOSITIONS["Lookup"] = EXPANSIONS["Lookup"]
 
 
-@RULES.register("Shape")
+@DECOMPOSITIONS.register("Shape")
 def _shape(b: Step, x: ir.Value, *, start: int = 0, end: int | None = None) -> ir.Value:
     return constant(static_shape(x)[start:end], np.int64)
 
 
-@RULES.register("Size")
+@DECOMPOSITIONS.register("Size")
 def _size(b: Step, x: ir.Value) -> ir.Value:
     return constant(size_of(x), np.int64)
 
 
-@RULES.register("ConstantOfShape")
+@DECOMPOSITIONS.register("ConstantOfShape")
 def _constant_of_shape(b: Step, shape: ir.Value, *, value: ir.TensorProtocol | None = None) -> ir.Value:
     return b.op("Expand", np.float32(0) if value is None else value.numpy().reshape(()), list(b.result_shape))
 
 
-@RULES.register("Range")
+@DECOMPOSITIONS.register("Range")
 def _range(b: Step, start: ir.Value, limit: ir.Value, delta: ir.Value) -> ir.Value:
     return b.op("Add", b.op("Mul", np.arange(b.result_shape[0], dtype=dtype_of(start)), delta), start)
 
 
-@RULES.register("EyeLike")
+@DECOMPOSITIONS.register("EyeLike")
 def _eye_like(b: Step, x: ir.Value, *, k: int = 0, dtype: int | None = None) -> ir.Value:
     return b.cast(b.op("Equal", _diagonals(b), k), dtype_of(b.source.outputs[0]))
 
 
-@RULES.register("Trilu")
+@DECOMPOSITIONS.register("Trilu")
 def _trilu(b: Step, x: ir.Value, k: ir.Value | None = None, *, upper: int = 1) -> ir.Value:
     kept = b.op("GreaterOrEqual" if upper else "LessOrEqual", _diagonals(b), 0 if k is None else b.reshape(k, []))
     return b.op("Where", kept, x, constant(0, dtype_of(x)))
@@ -62,12 +62,12 @@ def _diagonals(b: Step) -> ir.Value:
     return b.op("Sub", np.arange(columns, dtype=np.int64), np.arange(rows, dtype=np.int64)[:, None])
 
 
-@RULES.register("CastLike")
+@DECOMPOSITIONS.register("CastLike")
 def _cast_like(b: Step, x: ir.Value, like: ir.Value, *, saturate: int = 1) -> ir.Value:
     return b.op("Cast", x, to=dtype_of(like), saturate=saturate)
 
 
-@RULES.register("Dropout")
+@DECOMPOSITIONS.register("Dropout")
 def _dropout(
     b: Step, x: ir.Value, ratio: ir.Value | None = None, training: ir.Value | None = None, *, seed: int = 0
 ) -> list[ir.Value]:
@@ -76,7 +76,7 @@ def _dropout(
     return [x, b.op("Expand", np.True_, list(b.result_shape))]
 
 
-@RULES.register("Split")
+@DECOMPOSITIONS.register("Split")
 def _split(
     b: Step, x: ir.Value, sizes: ir.Value | None = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> list[ir.Value]:
@@ -84,7 +84,7 @@ def _split(
     return [b.part(x, axis, start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
 
-@RULES.register("DepthToSpace")
+@DECOMPOSITIONS.register("DepthToSpace")
 def _depth_to_space(b: Step, x: ir.Value, *, blocksize: int, mode: str = "DCR") -> ir.Value:
     """Channels last, as its neighbours will be."""
     (batch, _, height, width), channels = static_shape(x), b.result_shape[1]
@@ -96,14 +96,14 @@ def _depth_to_space(b: Step, x: ir.Value, *, blocksize: int, mode: str = "DCR") 
     return b.channels_first(b.reshape(blocks, [batch, *b.result_shape[2:], channels]))
 
 
-@RULES.register("SpaceToDepth")
+@DECOMPOSITIONS.register("SpaceToDepth")
 def _space_to_depth(b: Step, x: ir.Value, *, blocksize: int) -> ir.Value:
     batch, channels, height, width = b.result_shape
     blocks = b.transpose(b.reshape(b.channels_last(x), [batch * height, blocksize, width, -1]), [0, 2, 1, 3])
     return b.channels_first(b.reshape(blocks, [batch, height, width, channels]))
 
 
-@RULES.register("Pad")
+@DECOMPOSITIONS.register("Pad")
 def _pad(b: Step, x: ir.Value, *operands: ir.Value | None, mode: str = "constant") -> ir.Value | None:
     """Leaves those that add fixed amounts of a constant."""
     given, filler, axes = (*operands, None, None)[:3]
@@ -150,14 +150,14 @@ def _placed(b: Step, x: ir.Value, amounts: ir.Value, filler: ir.Value | None, ax
     return x
 
 
-@RULES.register("CenterCropPad")
+@DECOMPOSITIONS.register("CenterCropPad")
 def _center_crop_pad(b: Step, x: ir.Value, shape: ir.Value, *, axes: Sequence[int] = ()) -> ir.Value:
     changes = [new - old for new, old in zip(b.result_shape, static_shape(x), strict=True)]
     befores = [math.trunc(change / 2) for change in changes]
     return b.op("Pad", x, befores + [change - before for change, before in zip(changes, befores, strict=True)])
 
 
-@RULES.register("Slice")
+@DECOMPOSITIONS.register("Slice")
 def _slice(
     b: Step, x: ir.Value, starts: ir.Value, ends: ir.Value, axes: ir.Value | None = None, steps: ir.Value | None = None
 ) -> ir.Value | None:
@@ -178,7 +178,7 @@ def _slice(
     return x
 
 
-@RULES.register("OneHot")
+@DECOMPOSITIONS.register("OneHot")
 def _one_hot(b: Step, indices: ir.Value, depth: ir.Value, values: ir.Value, *, axis: int = -1) -> ir.Value:
     rank, count = len(b.result_shape), b.result_shape[axis]
     indices = b.op("Unsqueeze", b.cast(indices, np.int32), [axis])
@@ -187,7 +187,7 @@ def _one_hot(b: Step, indices: ir.Value, depth: ir.Value, values: ir.Value, *, a
     return b.op("Where", hot, b.part(values, 0, 1, 2), b.part(values, 0, 0, 1))
 
 
-@RULES.register("ReverseSequence")
+@DECOMPOSITIONS.register("ReverseSequence")
 def _reverse_sequence(b: Step, x: ir.Value, lengths: ir.Value, *, batch_axis: int = 1, time_axis: int = 0) -> ir.Value:
     perm = [batch_axis, time_axis, *range(2, rank_of(x))]
     times = constant(np.arange(static_shape(x)[time_axis], dtype=np.int32)[:, None])

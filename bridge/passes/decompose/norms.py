@@ -6,21 +6,21 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub.values import rank_of, static_shape
-from bridge.passes.decompose.rules import RULES, Step, in_float32
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32
 
 
 def _below_maximum(b: Step, x: ir.Value, axis: int) -> ir.Value:
     return b.op("Sub", x, b.op("ReduceMax", x, [axis]))
 
 
-@RULES.register("Softmax")
+@DECOMPOSITIONS.register("Softmax")
 @in_float32
 def _softmax(b: Step, x: ir.Value, *, axis: int = -1) -> ir.Value:
     powers = b.op("Exp", _below_maximum(b, x, axis))
     return b.op("Div", powers, b.op("ReduceSum", powers, [axis]))
 
 
-@RULES.register("LogSoftmax")
+@DECOMPOSITIONS.register("LogSoftmax")
 @in_float32
 def _log_softmax(b: Step, x: ir.Value, *, axis: int = -1) -> ir.Value:
     x = _below_maximum(b, x, axis)
@@ -47,7 +47,7 @@ def _by_channel(b: Step, x: ir.Value, scale: ir.Value, bias: ir.Value) -> ir.Val
     return b.op("Add", b.op("Mul", x, b.along(scale, 1, rank_of(x))), b.along(bias, 1, rank_of(x)))
 
 
-@RULES.register("LayerNormalization")
+@DECOMPOSITIONS.register("LayerNormalization")
 @in_float32
 def _layer_norm(
     b: Step,
@@ -63,7 +63,7 @@ def _layer_norm(
     return scaled if bias is None else b.op("Add", scaled, bias)
 
 
-@RULES.register("RMSNormalization")
+@DECOMPOSITIONS.register("RMSNormalization")
 @in_float32
 def _rms_norm(
     b: Step, x: ir.Value, scale: ir.Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
@@ -71,13 +71,13 @@ def _rms_norm(
     return b.op("Mul", _unit_power(b, x, range(rank_of(x))[axis:], epsilon), scale)
 
 
-@RULES.register("InstanceNormalization")
+@DECOMPOSITIONS.register("InstanceNormalization")
 @in_float32
 def _instance_norm(b: Step, x: ir.Value, scale: ir.Value, bias: ir.Value, *, epsilon: float = 1e-5) -> ir.Value:
     return _by_channel(b, _standardized(b, x, range(2, rank_of(x)), epsilon), scale, bias)
 
 
-@RULES.register("GroupNormalization")
+@DECOMPOSITIONS.register("GroupNormalization")
 @in_float32
 def _group_norm(
     b: Step,
@@ -93,7 +93,7 @@ def _group_norm(
     return _by_channel(b, b.reshape(groups, b.result_shape), scale, bias)
 
 
-@RULES.register("BatchNormalization")
+@DECOMPOSITIONS.register("BatchNormalization")
 @in_float32
 def _batch_norm(
     b: Step,
@@ -113,21 +113,21 @@ def _batch_norm(
     return _by_channel(b, x, factor, b.op("Sub", bias, b.op("Mul", mean, factor)))
 
 
-@RULES.register("MeanVarianceNormalization")
+@DECOMPOSITIONS.register("MeanVarianceNormalization")
 @in_float32
 def _mean_variance_norm(b: Step, x: ir.Value, *, axes: Sequence[int] = (0, 2, 3)) -> ir.Value:
     x = _centred(b, x, axes)
     return b.op("Div", x, b.offset(b.op("Sqrt", b.op("ReduceMean", b.op("Mul", x, x), list(axes))), 1e-9))
 
 
-@RULES.register("LpNormalization")
+@DECOMPOSITIONS.register("LpNormalization")
 @in_float32
 def _lp_norm(b: Step, x: ir.Value, *, axis: int = -1, p: int = 2) -> ir.Value:
     norm = b.op("ReduceL1" if p == 1 else "ReduceL2", x, [axis])
     return b.op("Div", x, b.op("Where", b.op("Equal", norm, 0), 1, norm))
 
 
-@RULES.register("LRN")
+@DECOMPOSITIONS.register("LRN")
 @in_float32
 def _local_response_norm(
     b: Step, x: ir.Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0

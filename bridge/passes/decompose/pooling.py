@@ -12,7 +12,7 @@ import onnx_ir as ir
 from bridge.hub.composites.bits import divide_to_nearest
 from bridge.hub.semantics import hints_of
 from bridge.hub.values import constant, dtype_of, is_float
-from bridge.passes.decompose.rules import RULES, Step, in_float32, unrolled
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32, unrolled
 from bridge.passes.decompose.windows import (
     IMPLIED,
     Axis,
@@ -55,7 +55,7 @@ def _by_taps(b: Step, kind: str, x: ir.Value, axes: list[Axis], filler: float) -
     return x
 
 
-@RULES.register("MaxPool")
+@DECOMPOSITIONS.register("MaxPool")
 def _max_pool(b: Step, x: ir.Value, *, kernel_shape: Sequence[int], **given: Any) -> ir.Value | None:
     axes, dtype = exact_axes(b, x, kernel_shape), dtype_of(x)
     if _is_poolable(axes) and (is_float(dtype) or dtype.itemsize <= 2):
@@ -63,7 +63,7 @@ def _max_pool(b: Step, x: ir.Value, *, kernel_shape: Sequence[int], **given: Any
     return _by_taps(b, "Max", x, axes, -np.inf if is_float(dtype) else np.iinfo(dtype).min)
 
 
-@RULES.register("AveragePool", "IntAveragePool")
+@DECOMPOSITIONS.register("AveragePool", "IntAveragePool")
 def _average_pool(
     b: Step, x: ir.Value, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **given: Any
 ) -> ir.Value | None:
@@ -90,7 +90,7 @@ def _real_taps(axis: Axis) -> np.ndarray:
     return np.searchsorted(taps, axis.size - starts) - np.searchsorted(taps, -starts)
 
 
-@RULES.register("LpPool")
+@DECOMPOSITIONS.register("LpPool")
 @in_float32
 def _lp_pool(b: Step, x: ir.Value, *, kernel_shape: Sequence[int], p: int = 2, **given: Any) -> ir.Value:
     powers, axes = padded(b, b.op("Pow", b.op("Abs", x), p), exact_axes(b, x, kernel_shape), 0)

@@ -9,14 +9,14 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub.values import constant, dtype_of, is_float, rank_of, required_ints, static_shape
-from bridge.passes.decompose.rules import RULES, Step, in_float32
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32
 
 _LONGEST_SIGNAL = 4096
 
 Term = tuple[ir.Value, str]  # a tensor, and a letter for each of its axes
 
 
-@RULES.register("Gemm")
+@DECOMPOSITIONS.register("Gemm")
 def _gemm(
     b: Step,
     x: ir.Value,
@@ -35,7 +35,7 @@ def _gemm(
     return product if bias is None or not beta else b.op("Add", product, b.scaled(bias, beta))
 
 
-@RULES.register("Einsum")
+@DECOMPOSITIONS.register("Einsum")
 def _einsum(b: Step, *operands: ir.Value, equation: str) -> ir.Value:
     """Multiplies the operands from left to right, and sums over each letter as soon as nothing later has it."""
     lettered, wanted = _spelled_out(equation, [rank_of(x) for x in operands])
@@ -98,7 +98,7 @@ def _product(b: Step, first: Term, second: Term, needed: str) -> Term:
     return b.reshape(b.op("MatMul" if inner else "Mul", x, y), [sizes[letter] for letter in letters]), letters
 
 
-@RULES.register("DFT")
+@DECOMPOSITIONS.register("DFT")
 @in_float32
 def _dft(
     b: Step,

@@ -21,7 +21,7 @@ from bridge.hub.values import (
     size_of,
     static_shape,
 )
-from bridge.passes.decompose.rules import RULES, Step
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step
 
 
 def _spread(b: Step, parameter: ir.Value | None, axis: int, block_size: int) -> ir.Value:
@@ -34,7 +34,7 @@ def _spread(b: Step, parameter: ir.Value | None, axis: int, block_size: int) -> 
     return b.along(wide, axis, len(b.result_shape))
 
 
-@RULES.register("DequantizeLinear")
+@DECOMPOSITIONS.register("DequantizeLinear")
 def _dequantize(
     b: Step,
     x: ir.Value,
@@ -50,7 +50,7 @@ def _dequantize(
     return b.cast(b.op("Mul", centred, _spread(b, scale, axis, block_size)), dtype_of(b.source.outputs[0]))
 
 
-@RULES.register("QuantizeLinear")
+@DECOMPOSITIONS.register("QuantizeLinear")
 def _quantize(
     b: Step,
     x: ir.Value,
@@ -76,7 +76,7 @@ def _quantize(
     return b.cast(b.op("Add", round_cast(b, steps, INT32), b.cast(zero, INT32)), to)
 
 
-@RULES.register("DynamicQuantizeLinear")
+@DECOMPOSITIONS.register("DynamicQuantizeLinear")
 def _dynamic_quantize(b: Step, x: ir.Value) -> list[ir.Value]:
     low = b.op("Min", b.op("ReduceMin", x, keepdims=0), 0)
     span = b.op("Sub", b.op("Max", b.op("ReduceMax", x, keepdims=0), 0), low)
@@ -91,7 +91,7 @@ def _zero(zero_point: ir.Value | None) -> int | None:
     return None if found is None else int(found)
 
 
-@RULES.register("MatMulInteger")
+@DECOMPOSITIONS.register("MatMulInteger")
 def _matmul_integer(
     b: Step, x: ir.Value, y: ir.Value, x_zero: ir.Value | None = None, y_zero: ir.Value | None = None
 ) -> ir.Value:
@@ -109,7 +109,7 @@ def _matmul_integer(
     return b.reshape(total, b.result_shape)
 
 
-@RULES.register("ConvInteger")
+@DECOMPOSITIONS.register("ConvInteger")
 def _conv_integer(
     b: Step, x: ir.Value, weight: ir.Value, x_zero: ir.Value | None = None, w_zero: ir.Value | None = None, **given: Any
 ) -> ir.Value:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub.values import constant, dtype_of, scalar_of, static_shape
-from bridge.passes.decompose.rules import RULES, Step, unrolled
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, unrolled
 
 Activation = Callable[[ir.Value], ir.Value]
 
@@ -64,7 +64,7 @@ class _Cell:
         return [b.op("Mul", opened(1, c), self.functions[2](c)), c]
 
 
-@RULES.register("GRU", "LSTM", "RNN")
+@DECOMPOSITIONS.register("GRU", "LSTM", "RNN")
 def _recurrent(
     b: Step,
     x: ir.Value,

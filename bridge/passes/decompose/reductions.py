@@ -9,7 +9,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.builder import END
 from bridge.hub.values import axes_of, constant, dtype_of, is_float, rank_of, required_ints, static_shape
-from bridge.passes.decompose.rules import RULES, Step, in_float32
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32
 
 _LARGEST_TOP = 128
 
@@ -34,7 +34,7 @@ _KEEPING_RANK = {
 }
 
 
-@RULES.register(*_KEEPING_RANK)
+@DECOMPOSITIONS.register(*_KEEPING_RANK)
 @in_float32
 def _reduce(
     b: Step, x: ir.Value, listed: ir.Value | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
@@ -50,11 +50,11 @@ def _global_pool(kind: str, b: Step, x: ir.Value) -> ir.Value:
     return b.op(kind, x, list(range(2, rank_of(x))))
 
 
-RULES["GlobalAveragePool"] = functools.partial(_global_pool, "ReduceMean")
-RULES["GlobalMaxPool"] = functools.partial(_global_pool, "ReduceMax")
+DECOMPOSITIONS["GlobalAveragePool"] = functools.partial(_global_pool, "ReduceMean")
+DECOMPOSITIONS["GlobalMaxPool"] = functools.partial(_global_pool, "ReduceMax")
 
 
-@RULES.register("GlobalLpPool")
+@DECOMPOSITIONS.register("GlobalLpPool")
 @in_float32
 def _global_lp_pool(b: Step, x: ir.Value, *, p: int = 2) -> ir.Value:
     return b.op("Pow", _global_pool("ReduceSum", b, b.op("Pow", b.op("Abs", x), p)), 1 / p)
@@ -69,12 +69,12 @@ def _positions(b: Step, x: ir.Value, axis: int) -> ir.Value:
     return b.along(constant(np.arange(static_shape(x)[axis], dtype=np.int64)), axis, rank_of(x))
 
 
-@RULES.register("ArgMin")
+@DECOMPOSITIONS.register("ArgMin")
 def _arg_min(b: Step, x: ir.Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> ir.Value:
     return b.op("ArgMax", _opposite_order(b, x), axis=axis, keepdims=keepdims, select_last_index=select_last_index)
 
 
-@RULES.register("ArgMax")
+@DECOMPOSITIONS.register("ArgMax")
 def _arg_max(b: Step, x: ir.Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> ir.Value | None:
     """Leaves those that pick the first of equals."""
     if not select_last_index:
@@ -83,12 +83,12 @@ def _arg_max(b: Step, x: ir.Value, *, axis: int = 0, keepdims: int = 1, select_l
     return b.op("Sub", static_shape(x)[axis] - 1, b.op("ArgMax", backward, axis=axis, keepdims=keepdims))
 
 
-@RULES.register("Hardmax")
+@DECOMPOSITIONS.register("Hardmax")
 def _hardmax(b: Step, x: ir.Value, *, axis: int = -1) -> ir.Value:
     return b.cast(b.op("Equal", b.op("ArgMax", x, axis=axis), _positions(b, x, axis)), dtype_of(x))
 
 
-@RULES.register("TopK")
+@DECOMPOSITIONS.register("TopK")
 def _top_k(b: Step, x: ir.Value, k: ir.Value, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[ir.Value]:
     """Takes the best that is left, k times."""
     count = required_ints(k, "k")[0]
@@ -112,7 +112,7 @@ def _top_k(b: Step, x: ir.Value, k: ir.Value, *, axis: int = -1, largest: int = 
     return [b.op("GatherElements", x, indices, axis=axis), indices]
 
 
-@RULES.register("CumSum")
+@DECOMPOSITIONS.register("CumSum")
 @in_float32
 def _cumulative_sum(b: Step, x: ir.Value, along: ir.Value, *, exclusive: int = 0, reverse: int = 0) -> ir.Value:
     """Adds copies that are shifted by 1, 2, 4 and so on."""

@@ -12,7 +12,7 @@ from bridge.hub.composites import EXPANSIONS
 from bridge.hub.composites.resize import Grid, grid_composite, grids_of
 from bridge.hub.resize_grid import ResizedAxis, resized_axes
 from bridge.hub.values import constant, dtype_of, is_float, static_shape
-from bridge.passes.decompose.rules import RULES, Step
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step
 
 # The limits of TOSA's RESIZE.
 _FINEST_UNIT = 2048
@@ -34,7 +34,7 @@ def _fits(x: ir.Value, grids: Sequence[Grid], lengths: Sequence[int]) -> bool:
     )
 
 
-@RULES.register("GridResize")
+@DECOMPOSITIONS.register("GridResize")
 def _grid_resize(b: Step, x: ir.Value, *, mode: str, **fields: Sequence[int]) -> ir.Value | None:
     fits = _fits(x, grids_of(**fields), static_shape(x)[2:])
     return None if fits else EXPANSIONS["GridResize"](b, x, mode=mode, **fields)
@@ -77,7 +77,7 @@ def _taps(
     return inside.astype(np.int64), weights / np.where(totals == 0, 1, totals)
 
 
-@RULES.register("Resize")
+@DECOMPOSITIONS.register("Resize")
 def _resize(
     b: Step,
     x: ir.Value,

@@ -15,7 +15,7 @@ from bridge.hub.semantics import semantics_of
 from bridge.hub.values import dtype_of, is_float, origin_of, static_shape
 
 # A rule returns what replaces the node's results, or None if the node is simple enough as it is.
-RULES = Registry("{kind} has no decomposition")
+DECOMPOSITIONS = Registry("{kind} has no decomposition")
 
 _MOST_COPIES = 1024
 

@@ -9,12 +9,12 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.scaling import round_cast
 from bridge.hub.values import dtype_of, is_float, static_shape
-from bridge.passes.decompose.rules import RULES, Step, in_float32
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32
 
 Tap = tuple[ir.Value, ir.Value]  # along one axis: an index, and its weight
 
 
-@RULES.register("GridSample")
+@DECOMPOSITIONS.register("GridSample")
 @in_float32
 def _grid_sample(
     b: Step, x: ir.Value, grid: ir.Value, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0

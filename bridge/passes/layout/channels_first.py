@@ -5,16 +5,19 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
+from bridge.errors import UsageError
 from bridge.hub import kinds
 from bridge.hub.builder import Builder
 from bridge.hub.model import Hub
 from bridge.hub.origin import Origin
 from bridge.hub.shapes import inverse
+from bridge.hub.tensors import Port
 from bridge.hub.values import dtype_of, inputs_of, new_value, perm_of, rank_of, shape_of
 from bridge.passes.layout.axes import tensor_positions
 
 _ON_IMAGES = kinds.CONVOLUTIONS | {"DepthToSpace", "GridResize", "InstanceNormalization", "LRN", "SpaceToDepth"}
 _INTERFACE = Origin("interface", "layout")
+_MOST_COLOURS = 4
 
 
 def channel_axes(hub: Hub) -> list[set[int]]:
@@ -67,3 +70,24 @@ def put_channels_first(hub: Hub, axes: Sequence[set[int]]) -> None:
             hub.inputs[index] = port.transposed(perm)
         assert old.shape is not None
         new.shape = ir.Shape([old.shape[axis] for axis in perm])  # with the names of dynamic sizes
+    if not hub.presumes_channels_first:
+        _require_turned(hub, axes)
+
+
+def _require_turned(hub: Hub, axes: Sequence[set[int]]) -> None:
+    """Refuses --layout nchw where it would do nothing, and notes the images that it leaves."""
+    ports = list(zip((*hub.inputs, *hub.outputs), axes, strict=True))
+    is_first = [port.perm is not None or 1 in found for port, found in ports]
+    left = [port for (port, _), first in zip(ports, is_first, strict=True) if not first and _may_be_image(port)]
+    names = ", ".join(repr(port.name) for port in left)
+    cause = "no convolution or pooling takes that as a batch of images, so its channels are not known"
+    # A last axis that is too long for a picture's channels is more often a width, or no part of an image.
+    if not any(is_first) and any((port.shape[-1] or 0) <= _MOST_COLOURS for port in left):
+        raise UsageError(f"--layout nchw cannot be honoured for {names}: {cause}; leave out --layout")
+    if left:
+        hub.note(f"--layout nchw leaves {names} in the source's layout: {cause}")
+
+
+def _may_be_image(port: Port) -> bool:
+    is_lone_picture = len(port.shape) == 3 and port.shape[0] not in (1, None) and port.shape[2] == 3
+    return len(port.shape) > 3 or is_lone_picture

@@ -20,7 +20,6 @@ from bridge.hub.values import dtype_of, inputs_of, is_float, new_value, producer
 
 # Ties go away from zero, as in a QUANTIZE of the source.
 _AS_LITERT = Semantics(kernel=IntegerKernel("QuantizeLinear"))
-_REARRANGING = ("Identity", "Transpose", *kinds.RESHAPES)
 _ON_CODES = {"DequantizeLinear", "QuantizeLinear"}
 
 
@@ -65,7 +64,7 @@ def _require_scales(hub: Hub) -> None:
 
 def _maker(y: ir.Value) -> ir.Node | None:
     """The last node that does more to `y` than rearrange it."""
-    while (step := producer(y, *_REARRANGING)) is not None:
+    while (step := producer(y, *kinds.REARRANGING)) is not None:
         y = inputs_of(step)[0]
     return y.producer()
 
@@ -108,7 +107,9 @@ def _is_quantized(x: ir.Value) -> bool:
     """Whether a QuantizeLinear reads it, rearranged or not."""
     reals = [x]
     for value in reals:  # it grows meanwhile
-        reals += [node.outputs[0] for node, position in value.uses() if node.op_type in _REARRANGING and not position]
+        reals += [
+            node.outputs[0] for node, position in value.uses() if node.op_type in kinds.REARRANGING and not position
+        ]
     return any(node.op_type == "QuantizeLinear" for value in reals for node in value.consumers())
 
 
@@ -120,7 +121,7 @@ def _per_tensor(node: ir.Node | None) -> Affine | None:
 def _codes_of(y: ir.Value) -> tuple[ir.Value, Affine] | None:
     """The codes that `y` is dequantized from, rearranged as `y` is."""
     steps = []
-    while (step := producer(y, *_REARRANGING)) is not None:
+    while (step := producer(y, *kinds.REARRANGING)) is not None:
         steps.append(step)
         y = inputs_of(step)[0]
     source = producer(y, "DequantizeLinear")
@@ -139,7 +140,7 @@ def _take_codes(x: ir.Value) -> Affine | None:
         if value.is_graph_output():
             return None
         for node, position in value.uses():
-            if node.op_type in _REARRANGING and position == 0:
+            if node.op_type in kinds.REARRANGING and position == 0:
                 reals.append(node.outputs[0])
             elif node.op_type == "QuantizeLinear" and position == 0:
                 ends.append(node)

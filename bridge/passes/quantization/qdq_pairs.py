@@ -3,10 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
+from bridge.hub import kinds
 from bridge.hub.builder import Builder
 from bridge.hub.editing import replace, walk
 from bridge.hub.model import Hub
-from bridge.hub.quantized import MOVES, Affine, affine_of, dequantize, moved_positions, quantize
+from bridge.hub.quantized import Affine, affine_of, dequantize, moved_positions, quantize
 from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, producer
 
 _SEEN_THROUGH = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
@@ -15,7 +16,7 @@ _SEEN_THROUGH = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsquee
 def pair_up(hub: Hub) -> None:
     """An operator that moves codes moves their real values instead, between a pair of its own. No value changes."""
     for node in walk(hub.graph):
-        if node.op_type not in MOVES or node.op_type == "Identity" or len(node.outputs) > 1:
+        if node.op_type not in kinds.SELECTING or node.op_type == "Identity" or len(node.outputs) > 1:
             continue
         if dtype_of(node.outputs[0]) != FLOAT32:
             _move_reals(Builder.at(node), node)

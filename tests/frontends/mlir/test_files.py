@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import bridge
-from bridge.backends.onnx import export
+from bridge.backends.onnx import write
 from bridge.files import ModelFile
 from bridge.frontends import mlir
 from bridge.options import Options
+from bridge.passes.runner import run_passes
+from bridge.pipelines import as_standard_onnx
 from bridge.tosa import tools
 from tests.frontends.mlir.tf.test_recorded import CASES
 from tests.frontends.tosa.both import converted
@@ -147,7 +149,9 @@ def test_damaged_text_is_converted_or_refused(seed, tmp_path):
     for _ in range(300):
         text = damaged(full(rng.choice(SOURCES)), rng)
         with contextlib.suppress(bridge.BridgeError):
-            export(mlir.load(ModelFile(tmp_path / "m.mlir", text.encode()), Options()))
+            hub = mlir.load(ModelFile(tmp_path / "m.mlir", text.encode()), Options())
+            run_passes(hub, as_standard_onnx())
+            write(hub, tmp_path / "m.onnx", Options())
             converted_count += 1
     assert 0 < converted_count < 300
 

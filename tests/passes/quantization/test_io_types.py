@@ -49,7 +49,7 @@ def test_what_is_not_quantized_stays_float_beside_the_rest(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("output", "float_io", "message"), [("m.param", False, "floats"), ("m.onnx", True, "not both")]
+    ("output", "float_io", "message"), [("m.param", False, "leave it out for ncnn"), ("m.onnx", True, "not both")]
 )
 def test_other_uses_are_refused(tmp_path, output, float_io, message):
     with pytest.raises(bridge.BridgeError, match=message):

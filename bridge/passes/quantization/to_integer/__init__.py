@@ -91,6 +91,7 @@ def _convert(hub: Hub, wanted: Callable[[Layer], bool], *, signed: bool, wide: b
     for value, mark in marked_values(hub.graph):
         if mark.origin in steps:
             set_mark(value, mark.with_bound(steps=steps[mark.origin]))
+    hub.made_exact |= {origin for origin, count in steps.items() if not count}
     bound_outputs(hub)
     return operators
 

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
+from bridge.hub import kinds
 from bridge.hub.composites.scaling import round_cast
-from bridge.hub.quantized import MOVES, moved_positions
+from bridge.hub.quantized import moved_positions
 from bridge.hub.requantize import round_away, times
 from bridge.hub.values import clip_limits, constant, input_at, inputs_of, rank_of, scalar_of
 from bridge.passes.quantization.to_integer.layers import KERNELS, Codes, Layer, on_codes
@@ -36,7 +37,7 @@ def _clip(b: Layer, x: Codes) -> ir.Value | None:
     return b.clamped(_rescaled(b, x), *bounds)
 
 
-@KERNELS.register(*(MOVES - {"Clip"}))
+@KERNELS.register(*(kinds.SELECTING - {"Clip"}))
 def _move(b: Layer) -> ir.Value | None:
     """Rounding keeps the order of values, so it may come before a move or a maximum as well as after."""
     node = b.nodes[0]

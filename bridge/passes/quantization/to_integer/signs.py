@@ -3,10 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
+from bridge.hub import kinds
 from bridge.hub.builder import Builder
 from bridge.hub.editing import prune, redirect, set_inputs, walk
 from bridge.hub.marks import mark_of, set_mark
-from bridge.hub.quantized import MOVES, Affine, affine_of, moved_positions, quantize
+from bridge.hub.quantized import Affine, affine_of, moved_positions, quantize
 from bridge.hub.requantize import times
 from bridge.hub.values import constant, data_of, dtype_of, inputs_of
 
@@ -24,7 +25,7 @@ def make_signed(graph: ir.Graph) -> None:
                 _turn_back(b, node.outputs[0], quantize(b, x, signed), twins)
             else:
                 set_inputs(node, [_twin(b, x, twins), constant(signed.scale), constant(signed.zero_point)])
-        elif node.op_type in MOVES and any(node.inputs[index] in twins for index in moved_positions(node)):
+        elif node.op_type in kinds.SELECTING and any(node.inputs[index] in twins for index in moved_positions(node)):
             _move_twins(b, node, twins)
         elif node.op_type in ("ArgMax", "ArgMin", "Shape") and node.inputs[0] in twins:
             node.replace_input_with(0, twins[inputs_of(node)[0]])

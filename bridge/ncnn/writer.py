@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge.backends.ncnn.net import Layer, Net, Param, Params, Weights
 from bridge.hub.names import Names
 from bridge.hub.values import LARGEST_FLOAT32
+from bridge.ncnn.graph import Layer, Net, Param, Params, Weights
 
 _MAGIC = 7767517
 _FLOAT32_TAG, _TABLE_TAG, _FLOAT16_TAG = 0, 1, 0x01306B47

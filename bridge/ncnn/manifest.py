@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from bridge.backends.ncnn.fields import Fields
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.hub.model import Probe
 from bridge.hub.tensors import Encoding, Port
+from bridge.ncnn.fields import Fields
 
 VERSION = 1
 _FLOAT32 = np.dtype(np.float32)

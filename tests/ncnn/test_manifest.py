@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import bridge
-from bridge.backends.ncnn.manifest import Manifest
+from bridge.ncnn.manifest import Manifest
 from tests.networks import Network
 
 VERSION_1 = """{"version": 1,

@@ -1,0 +1,1 @@
+"""The ncnn format: its layers, its .param and .bin files, and bridge's manifest beside them."""
