@@ -118,9 +118,11 @@ def _copy_graph(graph: ir.Graph, copies: dict[ir.Value, ir.Value]) -> ir.Graph:
     for node in graph:
         nested = {k: _copy_graph(v, copies) for k, v in attributes_of(node).items() if isinstance(v, ir.Graph)}
         inputs = [None if value is None else copy(value) for value in node.inputs]
-        twin = ir.Node(node.domain, node.op_type, inputs, node.attributes.values(), outputs=[*map(copy, node.outputs)])
-        twin.meta.update(node.meta)
-        set_attributes(twin, **nested)
-        result.append(twin)
+        copied = ir.Node(
+            node.domain, node.op_type, inputs, node.attributes.values(), outputs=[*map(copy, node.outputs)]
+        )
+        copied.meta.update(node.meta)
+        set_attributes(copied, **nested)
+        result.append(copied)
     result.outputs.extend([copy(value) for value in graph.outputs])
     return result

@@ -69,7 +69,7 @@ def renamings(side: str, old: Sequence[str], new: Sequence[str]) -> list[str]:
 
 
 def readable_name(value: ir.Value) -> str:
-    """The source's name for the value, else that of the source operator which it is a step of."""
+    """The source's name for the value, else that of the source operator which it is a part of."""
     mark, node = mark_of(value), value.producer()
     if mark is not None:
         return mark.name

@@ -1,4 +1,4 @@
-"""Says the hub in an older opset of ONNX. ONNX's own definitions decide what an opset has."""
+"""Expresses the hub in an older opset of ONNX. ONNX's own definitions decide what an opset has."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -43,7 +43,7 @@ _NEW_VALUES = {
 
 
 class _Form(NamedTuple):
-    """How an opset spells a node."""
+    """A node's operands and attributes in one opset."""
 
     inputs: Sequence[ir.Value | None]
     attributes: Mapping[str, Any]
@@ -52,9 +52,9 @@ class _Form(NamedTuple):
 def replace_newer_operators(hub: Hub, opset: int) -> None:
     """What takes their place may hold composites, and types that onnxruntime has no kernel for."""
     decompose(hub, _DECOMPOSED, keep=lambda node: _form_in(node, opset) is not None or _is_plain_pad(node))
-    for since, rules in _WORKAROUNDS.items():
+    for since, rewrites in _WORKAROUNDS.items():
         if opset < since:
-            rewrite(hub.graph, rules)
+            rewrite(hub.graph, rewrites)
 
 
 def _is_plain_pad(node: ir.Node) -> bool:

@@ -1,4 +1,4 @@
-"""Removes steps that do nothing, and merges runs of Casts, Reshapes and Transposes."""
+"""Removes operators that do nothing, and merges runs of Casts, Reshapes and Transposes."""
 
 from collections.abc import Hashable, Sequence
 
@@ -28,26 +28,28 @@ from bridge.hub.values import (
 
 
 def simplify(hub: Hub) -> None:
+    """Applies each rewrite of `_REWRITES` once to every node, and computes equal rearrangements only once."""
     _lift_marks(hub.graph)
-    rewrite(hub.graph, _RULES)
+    rewrite(hub.graph, _REWRITES)
     for graph in graphs(hub.graph):
         _share_repeats(graph)
 
 
 def reshape_for_transpose(hub: Hub) -> None:
-    """Spells a Transpose that moves no data as a Reshape. It comes after layout, which cannot see through those."""
+    """Turns each Transpose that moves no data, such as one of [1, 1, 8] to [1, 8, 1], into a Reshape."""
     rewrite(hub.graph, {"Transpose": [_as_reshape]})
     simplify(hub)
     rewrite(hub.graph, {"Reshape": [_reduce_without_keeping]})
 
 
 def moves_data(shape: Shape, perm: Sequence[int]) -> bool:
+    """Whether this Transpose changes the order of the elements, and not only that of axes of size 1."""
     long_axes = [axis for axis in perm if shape[axis] != 1]
     return long_axes != sorted(long_axes)
 
 
 def _lift_marks(graph: ir.Graph) -> None:
-    """A mark goes to the value that was computed, since the steps that only rearrange it seldom survive."""
+    """A mark goes to the value that was computed, since the operators that only rearrange it seldom survive."""
     for node in reversed(list(walk(graph))):
         if node.op_type not in ("Transpose", *kinds.RESHAPES) or (mark := mark_of(node.outputs[0])) is None:
             continue
@@ -68,6 +70,7 @@ def _input(b: Builder, node: ir.Node) -> ir.Value:
 
 
 def _merge_casts(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Joins two Casts where the type between them changes nothing, as int8 to int32 to float32 does not."""
     x, to = inputs_of(node)[0], dtype_of(node.outputs[0])
     if dtype_of(x) == to:
         return x
@@ -87,14 +90,14 @@ def _merge_transposes(b: Builder, node: ir.Node) -> ir.Value | None:
     return x if perm == sorted(perm) else None
 
 
-def _is_spellable(shape: Shape) -> bool:
+def _fits_a_reshape(shape: Shape) -> bool:
     """Whether a Reshape can name it with a constant, in which -1 stands for the one dynamic size."""
     return shape.count(None) <= 1 and 0 not in shape
 
 
 def _merge_reshapes(b: Builder, node: ir.Node) -> ir.Value | None:
     x, shape = inputs_of(node)[0], shape_of(node.outputs[0])
-    if not _is_spellable(shape):
+    if not _fits_a_reshape(shape):
         return None
     first = producer(x, *kinds.RESHAPES)
     x = x if first is None else inputs_of(first)[0]
@@ -105,10 +108,11 @@ def _merge_reshapes(b: Builder, node: ir.Node) -> ir.Value | None:
 
 def _as_reshape(b: Builder, node: ir.Node) -> ir.Value | None:
     x, shape = inputs_of(node)[0], shape_of(node.outputs[0])
-    return None if moves_data(shape_of(x), perm_of(node)) or not _is_spellable(shape) else b.reshape(x, shape)
+    return None if moves_data(shape_of(x), perm_of(node)) or not _fits_a_reshape(shape) else b.reshape(x, shape)
 
 
 def _reduce_without_keeping(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Joins a reduction and the Reshape that drops its reduced axes."""
     reduction = private_producer(node.inputs[0], *kinds.REDUCTIONS)
     if reduction is None or not (axes := axes_of(reduction)) or not reduction.attributes.get_int("keepdims", 1):
         return None
@@ -144,7 +148,7 @@ def _same_shape(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _neutral_operand(b: Builder, node: ir.Node) -> ir.Value | None:
-    """Quantized operators stay: their place between DequantizeLinear and QuantizeLinear says how they round."""
+    """Drops `x + 0` and `x * 1`, unless `x` is dequantized: a QDQ group's operator says how it rounds."""
     x, y = inputs_of(node)
     if scalar_of(y) != (1 if node.op_type in ("Mul", "Div") else 0) or producer(x, "DequantizeLinear"):
         return None
@@ -155,7 +159,7 @@ def _share_repeats(graph: ir.Graph) -> None:
     """Equal Casts, Transposes and Reshapes of one value become one."""
     seen: dict[Hashable, ir.Value] = {}
     for node in graph:
-        if node.op_type in ("Cast", "Transpose", *kinds.RESHAPES) and _is_spellable(shape_of(node.outputs[0])):
+        if node.op_type in ("Cast", "Transpose", *kinds.RESHAPES) and _fits_a_reshape(shape_of(node.outputs[0])):
             key = node.op_type, node.inputs[0], shape_of(node.outputs[0]), repr(attributes_of(node))
             earlier = seen.get(key)
             if earlier is not None and earlier.graph is graph:
@@ -164,7 +168,7 @@ def _share_repeats(graph: ir.Graph) -> None:
                 seen[key] = node.outputs[0]
 
 
-_RULES: dict[str, Sequence[Rewrite]] = {
+_REWRITES: dict[str, Sequence[Rewrite]] = {
     **dict.fromkeys(kinds.RESHAPES, (_merge_reshapes,)),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), (_neutral_operand,)),
     "Cast": [_merge_casts],

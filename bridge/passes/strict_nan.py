@@ -1,4 +1,4 @@
-"""Spells out TOSA's `nan_mode`. ONNX leaves NaN in comparisons to the runtime, and onnxruntime follows neither mode."""
+"""Expresses TOSA's `nan_mode`. ONNX leaves NaN in comparisons to the runtime, and onnxruntime follows neither mode."""
 
 from collections.abc import Callable
 
@@ -12,21 +12,21 @@ from bridge.hub.semantics import semantics_of
 from bridge.hub.values import attributes_of, dtype_of, inputs_of, is_float
 
 # Its last argument says whether NaN propagates, or is ignored.
-Spelling = Callable[[Builder, ir.Node, bool], ir.Value]
+Expression = Callable[[Builder, ir.Node, bool], ir.Value]
 
 
 def express_nan_modes(hub: Hub) -> None:
-    rewrite(hub.graph, {kind: [_rule(spelling)] for kind, spelling in _SPELLINGS.items()})
+    rewrite(hub.graph, {kind: [_rewrite(express)] for kind, express in _EXPRESSIONS.items()})
 
 
-def _rule(spelling: Spelling) -> Rewrite:
-    def rule(b: Builder, node: ir.Node) -> ir.Value | None:
+def _rewrite(express: Expression) -> Rewrite:
+    def attempt(b: Builder, node: ir.Node) -> ir.Value | None:
         mode = semantics_of(node).nan_mode
         if mode is None or not is_float(dtype_of(inputs_of(node)[0])):
             return None
-        return spelling(b, node, mode == "PROPAGATE")
+        return express(b, node, mode == "PROPAGATE")
 
-    return rule
+    return attempt
 
 
 def _pair(b: Builder, node: ir.Node, propagates: bool) -> ir.Value:
@@ -67,7 +67,7 @@ def _argmax(b: Builder, node: ir.Node, propagates: bool) -> ir.Value:
     return b.again(node, b.op("Where", missing, 2, ranks) if propagates else ranks)
 
 
-_SPELLINGS: dict[str, Spelling] = {
+_EXPRESSIONS: dict[str, Expression] = {
     "ArgMax": _argmax,
     "Clip": _clip,
     "Max": _pair,

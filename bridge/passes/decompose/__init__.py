@@ -26,7 +26,7 @@ from bridge.passes.decompose import (
 )
 from bridge.passes.decompose.rules import DECOMPOSITIONS, Step
 
-# The modules register their rules as they are imported.
+# The modules register their decompositions as they are imported.
 __all__ = [
     "DECOMPOSITIONS",
     "activations",
@@ -46,11 +46,11 @@ __all__ = [
 
 
 def decompose(hub: Hub, kinds: Collection[str], *, keep: Callable[[ir.Node], bool] = lambda node: False) -> None:
-    """Rewrites the nodes of these kinds, and those of these kinds that the rules add.
+    """Rewrites the nodes of these kinds, and those of these kinds that this adds.
 
-    A node that its rule refuses turns into a placeholder, which the backend lists among its refusals.
+    A node that cannot be decomposed turns into a placeholder, which the backend lists among its refusals.
     """
-    assert set(kinds) <= DECOMPOSITIONS.keys(), f"no rule for {sorted(set(kinds) - DECOMPOSITIONS.keys())}"
+    assert set(kinds) <= DECOMPOSITIONS.keys(), f"nothing decomposes {sorted(set(kinds) - DECOMPOSITIONS.keys())}"
     for graph in graphs(hub.graph):
         pending = list(reversed(graph))
         while pending:
@@ -61,7 +61,7 @@ def decompose(hub: Hub, kinds: Collection[str], *, keep: Callable[[ir.Node], boo
 
 
 def _apply(node: ir.Node) -> list[ir.Node]:
-    if all(is_static(y) and not size_of(y) for y in node.outputs):  # rules count on at least one element
+    if all(is_static(y) and not size_of(y) for y in node.outputs):  # decompositions need an element
         replace(node, [constant(np.zeros(static_shape(y), dtype_of(y))) for y in node.outputs])
         return []
     b = Step(node)

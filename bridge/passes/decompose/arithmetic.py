@@ -171,7 +171,7 @@ def _acosh(b: Step, x: ir.Value) -> ir.Value:
 
 
 def _unless_huge(b: Step, x: ir.Value, result: ir.Value) -> ir.Value:
-    """Long before their steps overflow, asinh and acosh are log(2x)."""
+    """Long before their terms overflow, asinh and acosh are log(2x)."""
     return b.op("Where", b.op("Greater", x, 2**16), b.offset(b.op("Log", x), math.log(2)), result)
 
 

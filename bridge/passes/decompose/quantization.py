@@ -45,8 +45,8 @@ def _dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> ir.Value:
-    codes, zero = b.cast(x, np.float32), _spread(b, zero_point, axis, block_size)
-    centred = codes if scalar_of(zero) == 0 else b.op("Sub", codes, zero)
+    quantized, zero = b.cast(x, np.float32), _spread(b, zero_point, axis, block_size)
+    centred = quantized if scalar_of(zero) == 0 else b.op("Sub", quantized, zero)
     return b.cast(b.op("Mul", centred, _spread(b, scale, axis, block_size)), dtype_of(b.source.outputs[0]))
 
 

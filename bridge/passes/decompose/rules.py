@@ -14,14 +14,14 @@ from bridge.hub.registry import Registry
 from bridge.hub.semantics import semantics_of
 from bridge.hub.values import dtype_of, is_float, origin_of, static_shape
 
-# A rule returns what replaces the node's results, or None if the node is simple enough as it is.
+# A decomposition returns what replaces the node's results, or None if the node is simple enough as it is.
 DECOMPOSITIONS = Registry("{kind} has no decomposition")
 
 _MOST_COPIES = 1024
 
 
 def unrolled(count: int, what: str) -> range:
-    """For a rule that repeats its nodes so many times."""
+    """The rounds of a decomposition that repeats its nodes, within the limit."""
     if count > _MOST_COPIES:
         raise UnsupportedError(f"it would be unrolled for {count} {what}, and the limit is {_MOST_COPIES}")
     return range(count)
@@ -71,14 +71,14 @@ class Step(Builder):
         return self.reshape(vector, [-1 if each == axis % rank else 1 for each in range(rank)])
 
 
-def in_float32(rule: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
-    """For a rule with one result, whose steps would overflow or add up their roundings in a 16-bit float."""
+def in_float32(decomposition: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
+    """Runs a decomposition with one result in float32, where 16-bit floats would overflow or add up roundings."""
 
     def widened(b: Step, x: ir.Value | None) -> ir.Value | None:
         return b.cast(x, np.float32) if x is not None and is_float(dtype_of(x)) and dtype_of(x).itemsize < 4 else x
 
-    @functools.wraps(rule)
+    @functools.wraps(decomposition)
     def apply(b: Step, *operands: ir.Value | None, **attributes: Any) -> ir.Value:
-        return b.cast(rule(b, *(widened(b, x) for x in operands), **attributes), dtype_of(b.source.outputs[0]))
+        return b.cast(decomposition(b, *(widened(b, x) for x in operands), **attributes), dtype_of(b.source.outputs[0]))
 
     return apply

@@ -52,9 +52,9 @@ def stated_axes(b: Step, x: ir.Value, kernel: Sequence[int]) -> list[Axis]:
 def with_total_padding(b: Step, axis: Axis, total: int) -> Axis:
     """The axis with so much padding on its two sides together."""
     given, shared = attributes_of(b.source), max(total, 0)
-    rule, before = given.get("auto_pad", "NOTSET"), axis.before
-    if rule.startswith("SAME") or "output_shape" in given:
-        before = shared // 2 if rule == "SAME_UPPER" else shared - shared // 2
+    auto_pad, before = given.get("auto_pad", "NOTSET"), axis.before
+    if auto_pad.startswith("SAME") or "output_shape" in given:
+        before = shared // 2 if auto_pad == "SAME_UPPER" else shared - shared // 2
     return replace(axis, before=before, after=total - before)
 
 

@@ -1,4 +1,4 @@
-"""Activations that formats without them spell as several operators."""
+"""Finds the activations that formats without them express with several operators."""
 
 import math
 from collections.abc import Sequence
@@ -34,6 +34,11 @@ from bridge.passes.fusions.matching import (
 
 
 def _one_clip(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Joins two clamps, and turns a Max or Min with a number into one.
+
+    before  Min(Max(x, 0), 6)
+    after   Clip(x, 0, 6)
+    """
     if (outer := clamp_of(node)) is None:
         return None
     x, low, high = outer
@@ -47,7 +52,11 @@ def _one_clip(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _softmax(b: Builder, node: ir.Node) -> ir.Value | None:
-    """`exp(x) / sum(exp(x))`. If `x` had its maximum taken off, Softmax does that itself."""
+    """Finds a softmax. Taking the maximum off first goes too, since Softmax does that itself.
+
+    before  e = Exp(x - ReduceMax(x));  e / ReduceSum(e)
+    after   Softmax(x)
+    """
     for powers, other in orders_of(node):
         total = other if node.op_type == "Div" else operand_of(other, "Reciprocal")
         exp, (summed, axes) = producer(powers, "Exp"), kept_reduction(total, "ReduceSum") or (None, [])
@@ -62,6 +71,11 @@ def _softmax(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _silu(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Finds a SiLU, also called swish.
+
+    before  x * Sigmoid(x)
+    after   SiLU(x)
+    """
     return next((silu(b, x) for x, gate in either_order(node) if operand_of(gate, "Sigmoid") is x), None)
 
 
@@ -87,6 +101,11 @@ def _ramp(value: ir.Value) -> _Ramp | None:
 
 
 def _hard_sigmoid(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Finds a clamped line that is scaled to the range from 0 to 1.
+
+    before  Clip(x + 3, 0, 6) / 6
+    after   HardSigmoid(x, alpha=1/6, beta=0.5)
+    """
     value, factor = with_number(node) or (None, 0)
     if value is None or (ramp := _ramp(value)) is None or not ramp.start or not is_near(ramp.height * factor, 1):
         return None
@@ -94,6 +113,11 @@ def _hard_sigmoid(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _hard_swish(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Finds a hard swish. A factor that is left over follows it, for `_one_factor` to cancel.
+
+    before  x * Clip(x + 3, 0, 6)
+    after   HardSwish(x) * 6
+    """
     for other, gate in either_order(node):
         if (ramp := _ramp(gate)) is not None and is_near(ramp.slope, 1 / 6) and is_near(ramp.start, 0.5):
             x, factor = (other, 1) if other is ramp.x else unscaled(other)
@@ -103,6 +127,11 @@ def _hard_swish(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _one_factor(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Joins two factors in a row.
+
+    before  x * 6 / 3
+    after   x * 2
+    """
     if (outer := with_number(node)) is None:
         return None
     x, inner = unscaled(outer[0])
@@ -113,6 +142,7 @@ def _one_factor(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _sloped(b: Builder, x: ir.Value, slope: ir.Value) -> ir.Value | None:
+    """A LeakyRelu for one number, or a PRelu for a constant that broadcasts to `x`."""
     if (data := data_of(slope)) is None or data.ndim > len(shape_of(x)):
         return None
     if any(size not in (1, length) for size, length in zip(data.shape[::-1], shape_of(x)[::-1], strict=False)):
@@ -126,7 +156,11 @@ def _factor_of(value: ir.Value, x: ir.Value) -> ir.Value | None:
 
 
 def _chosen_slope(b: Builder, node: ir.Node) -> ir.Value | None:
-    """`where(x > 0, x, slope * x)`, with the comparison either way round."""
+    """Finds a leaky ReLU that is written as a choice, with the comparison either way round.
+
+    before  Where(x > 0, x, 0.1 * x)
+    after   LeakyRelu(x, alpha=0.1)
+    """
     condition, above, below = inputs_of(node)
     if (test := producer(condition, "Greater", "GreaterOrEqual", "Less", "LessOrEqual")) is None:
         return None
@@ -138,7 +172,11 @@ def _chosen_slope(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _larger_slope(b: Builder, node: ir.Node) -> ir.Value | None:
-    """`max(x, slope * x)`."""
+    """Finds a leaky ReLU that is written as a maximum. That holds for slopes from 0 to 1.
+
+    before  Max(x, 0.1 * x)
+    after   LeakyRelu(x, alpha=0.1)
+    """
     for x, other in either_order(node):
         slope = _factor_of(other, x)
         if slope is not None and (data := data_of(slope)) is not None and ((data >= 0) & (data <= 1)).all():
@@ -152,7 +190,11 @@ def _rectified(value: ir.Value) -> ir.Value | None:
 
 
 def _summed_slopes(b: Builder, node: ir.Node) -> ir.Value | None:
-    """Keras writes `relu(x) + minus_slope * relu(-x)`."""
+    """Finds a PReLU as Keras writes it.
+
+    before  Relu(x) + c * Relu(-x)
+    after   PRelu(x, -c)
+    """
     for above, below in either_order(node):
         x, product = _rectified(above), private_producer(below, "Mul")
         for mirrored, factor in either_order(product) if x and product else ():
@@ -161,7 +203,7 @@ def _summed_slopes(b: Builder, node: ir.Node) -> ir.Value | None:
     return None
 
 
-RULES: dict[str, Sequence[Rewrite]] = {
+REWRITES: dict[str, Sequence[Rewrite]] = {
     "Add": [_summed_slopes],
     "Clip": [_one_clip],
     "Div": [_softmax, _hard_sigmoid, _one_factor],

@@ -33,7 +33,13 @@ _LINEAR = "Conv", "ConvTranspose", "Gemm", "MatMul"
 
 
 def as_dense_layers(hub: Hub) -> None:
-    """Spells each product with one constant matrix as a Gemm, which has a bias. For targets that reshape for free."""
+    """Turns each product with a constant matrix into a Gemm, so that `fuse` can give it a bias.
+
+    It is for ncnn, where a Reshape usually emits no layer.
+
+    before  MatMul(x[2, 5, 8], w[8, 3])
+    after   Reshape(Gemm(Reshape(x, [10, 8]), w), [2, 5, 3])
+    """
     rewrite(hub.graph, {"MatMul": [_as_gemm]})
 
 
@@ -81,9 +87,15 @@ def _scaled_weights(layer: ir.Node, weights: np.ndarray, factors: np.ndarray) ->
 
 
 def _into_layer(keep_whole_weights: bool, b: Builder, node: ir.Node) -> ir.Value | None:
-    """A constant for each channel goes into the weights and the bias of the layer before, also past a Reshape."""
-    x, data = next(((x, data) for x, y in orders_of(node) if (data := data_of(y)) is not None), (None, None))
-    if x is None or data is None or shape_of(x) != shape_of(node.outputs[0]):
+    """Moves a constant for each channel into the weights and the bias of the layer before, also past a Reshape.
+
+    before  Conv(x, w, bias) * gain + shift
+    after   Conv(x, w * gain, bias * gain + shift)
+    """
+    orders = orders_of(node)
+    x, y = orders[0] if data_of(orders[0][1]) is not None else orders[-1]
+    data = data_of(y)
+    if data is None or shape_of(x) != shape_of(node.outputs[0]):
         return None
     reshape = private_producer(x, "Reshape") if is_static(x) else None
     result = x if reshape is None else inputs_of(reshape)[0]
@@ -101,14 +113,19 @@ def _into_layer(keep_whole_weights: bool, b: Builder, node: ir.Node) -> ir.Value
     elif keep_whole_weights and np.array_equal(weights, np.rint(weights)):
         return None
     else:
-        weights, bias = _scaled_weights(layer, weights, numbers), None if bias is None else bias * numbers
+        weights = _scaled_weights(layer, weights, numbers)
+        bias = None if bias is None else bias * numbers
     kind, b = layer.op_type.replace("MatMul", "Gemm"), Builder.at(node, layer)
     fused = b.op(kind, layer.inputs[0], weights, bias, **attributes_of(layer))
     return fused if reshape is None else b.reshape(fused, shape_of(x))
 
 
 def _flatten_in_place(b: Builder, node: ir.Node) -> ir.Value | None:
-    """A dense layer does not mind the order of its inputs, so the Transpose before it moves into its weights."""
+    """Moves a Transpose into the weights of a dense layer, which does not mind the order of its inputs.
+
+    before  Gemm(Reshape(Transpose(x)), w)
+    after   Gemm(Reshape(x), w with its rows reordered)
+    """
     rows, weights = inputs_of(node)[0], data_of(node.inputs[1])
     flatten = producer(rows, "Reshape")
     turn = flatten and producer(flatten.inputs[0], "Transpose")
@@ -127,8 +144,8 @@ def _flatten_in_place(b: Builder, node: ir.Node) -> ir.Value | None:
     return b.op(node.op_type, *operands, **attributes_of(node))
 
 
-def rules(*, keep_whole_weights: bool) -> dict[str, Sequence[Rewrite]]:
-    """Whole weights sum exactly and fit in a byte; a factor would end both."""
+def rewrites(*, keep_whole_weights: bool) -> dict[str, Sequence[Rewrite]]:
+    """With `keep_whole_weights` no factor goes into weights of whole numbers, which sum exactly and fit in a byte."""
     return {
         **dict.fromkeys(("Add", "Div", "Mul", "Sub"), (functools.partial(_into_layer, keep_whole_weights),)),
         **dict.fromkeys(("Conv", "Gemm", "MatMul"), (_flatten_in_place,)),

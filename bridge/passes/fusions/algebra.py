@@ -1,4 +1,4 @@
-"""Small expressions in a normal form, so that one rule knows all the orders in which exporters multiply and add."""
+"""Small expressions in a normal form, so that one rewrite knows all the orders in which exporters multiply and add."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from bridge.hub.marks import mark_of
 from bridge.hub.values import axes_of, data_of, inputs_of, producer, rank_of, scalar_of, shape_of
 from bridge.passes.fusions.matching import with_number
 
-# How far an expression is followed. These keep each rule's time constant.
+# How far an expression is followed. These keep each rewrite's time constant.
 _DEPTH = 5
 _DEGREE = 3
 

@@ -17,17 +17,22 @@ _GELUS = {"Erf": ([0, math.sqrt(0.5)], None), "Tanh": ([0, _SLOPE, 0, 0.044715 *
 
 
 def _gelu(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Finds a GELU, exact or with tanh, in any order of its factors.
+
+    before  0.5 * x * (1 + Erf(x / sqrt(2)))
+    after   Gelu(x)
+    """
     for other, gate in either_order(node):
         curved, slope, start = line_of(gate)
         if (curve := maker(curved, *_GELUS)) is None or not is_near(abs(slope), abs(start)):
             continue
-        wanted, form = _GELUS[curve.op_type]
+        expected, form = _GELUS[curve.op_type]
         for x in dict.fromkeys([other, *inputs_of(maker(other, "Div", "Mul") or node)]):
             factor, found = product_of(other, [x]), polynomial_of(inputs_of(curve)[0], x)
-            if found is None or found.size != len(wanted) or factor.powers != {x: 1} or factor.gain.size > 1:
+            if found is None or found.size != len(expected) or factor.powers != {x: 1} or factor.gain.size > 1:
                 continue
             # Both curves are odd, and erfc is written as 1 - erf(-x).
-            if all(map(is_near, found * slope / start, wanted)) and shape_of(x) == shape_of(node.outputs[0]):
+            if all(map(is_near, found * slope / start, expected)) and shape_of(x) == shape_of(node.outputs[0]):
                 return scaled(b, b.op("Gelu", x, approximate=form), 2 * start * factor.gain.item())
     return None
 
@@ -43,6 +48,11 @@ def _softplus_operand(value: ir.Value) -> ir.Value | None:
 
 
 def _mish(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Finds a Mish.
+
+    before  x * Tanh(Softplus(x))
+    after   Mish(x)
+    """
     for x, gate in either_order(node):
         tanh = maker(gate, "Tanh")
         if tanh is not None and _softplus_operand(inputs_of(tanh)[0]) is x and shape_of(x) == shape_of(gate):
@@ -50,4 +60,4 @@ def _mish(b: Builder, node: ir.Node) -> ir.Value | None:
     return None
 
 
-RULES: dict[str, Sequence[Rewrite]] = {"Mul": [_gelu, _mish]}
+REWRITES: dict[str, Sequence[Rewrite]] = {"Mul": [_gelu, _mish]}

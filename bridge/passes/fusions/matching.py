@@ -1,4 +1,4 @@
-"""Pieces of patterns."""
+"""Matches the small patterns that several fusions share."""
 
 import math
 from typing import NamedTuple
@@ -17,9 +17,9 @@ class Clamp(NamedTuple):
     high: float
 
 
-def is_near(number: float | None, wanted: float) -> bool:
-    """Exporters print 1/6 with few digits."""
-    return number is not None and math.isclose(number, wanted, rel_tol=1e-5, abs_tol=1e-9)
+def is_near(number: float | None, expected: float) -> bool:
+    """Compares constants loosely, since exporters print 1/6 with few digits."""
+    return number is not None and math.isclose(number, expected, rel_tol=1e-5, abs_tol=1e-9)
 
 
 def scaled(b: Builder, x: ir.Value, factor: float) -> ir.Value:

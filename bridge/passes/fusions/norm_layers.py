@@ -1,4 +1,4 @@
-"""A normalization apart from its spelling, and the ways between it and the one operator that holds it."""
+"""Describes a normalization apart from any operator, and builds or reads the one operator that holds it."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ _NORMS = "InstanceNormalization", "LayerNormalization", "RMSNormalization"
 
 
 class Abilities(NamedTuple):
-    """Of the target."""
+    """Which norms the target wants fused."""
 
     rms: bool  # it has RMSNormalization
     any_axes: bool  # it gains from a norm even where that needs a Transpose on each side
@@ -83,7 +83,7 @@ def as_layer(able: Abilities, b: Builder, norm: Norm, like: ir.Value) -> ir.Valu
     if shape_of(like) != shape_of(x) or not (norm.is_centred or (able.rms and not norm.bias.any())):
         return None
     perm, is_per_channel = kept + norm.axes, norm.is_centred and len(kept) == 2 and kept[0] == 0
-    # Along an outer axis runtimes all sum in one order, so the steps repeat even the digits that the source loses.
+    # Along an outer axis runtimes all sum in one order, so the operators repeat even the digits that the source loses.
     if perm != sorted(perm) and (norm.cancels or not able.any_axes):
         return None
     if able.only_inner_channels and not (is_per_channel and kept[1] > 1):

@@ -1,4 +1,4 @@
-"""Layer, instance and RMS normalization, from the means and roots that most formats spell them with."""
+"""Layer, instance and RMS normalization, from the means and roots that most formats express them with."""
 
 import functools
 import math
@@ -97,7 +97,11 @@ def _numerator(value: ir.Value, root: ir.Value, x: ir.Value) -> tuple[ir.Value, 
 
 
 def _quotient(able: Abilities, b: Builder, node: ir.Node) -> ir.Value | None:
-    """`gain * (x - mean) / sqrt(spread)`, in any order of the factors. An RMS norm takes no mean off."""
+    """Finds a norm that is written as a quotient, in any order of the factors. An RMS norm takes no mean off.
+
+    before  d = x - ReduceMean(x);  gain * d / Sqrt(ReduceMean(d * d) + epsilon)
+    after   LayerNormalization(x, gain), or InstanceNormalization
+    """
     if (found := _divisor(node.outputs[0])) is None:
         return None
     root, norm = found
@@ -121,7 +125,11 @@ def _terms(node: ir.Node) -> list[tuple[int, ir.Value]]:
 
 
 def _distributed(able: Abilities, b: Builder, node: ir.Node) -> ir.Value | None:
-    """TensorFlow writes `x * factor + (bias - mean * factor)`."""
+    """Finds a norm as TensorFlow writes it.
+
+    before  f = gain / Sqrt(variance + epsilon);  x * f + (bias - mean * f)
+    after   LayerNormalization(x, gain, bias), or InstanceNormalization
+    """
     terms = _terms(node)
     tensors = [(sign, value) for sign, value in terms if data_of(value) is None]
     if len(tensors) != 2 or (found := _divisor(tensors[0][1])) is None or not found[1].is_centred:
@@ -138,6 +146,11 @@ def _distributed(able: Abilities, b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _into_norm(able: Abilities, b: Builder, node: ir.Node) -> ir.Value | None:
+    """Moves a constant into the gain or the bias of the norm before.
+
+    before  LayerNormalization(x, gain, bias) * c
+    after   LayerNormalization(x, gain * c, bias * c)
+    """
     for x, y in either_order(node):
         if (data := data_of(y)) is not None and (norm := existing(x)) is not None:
             is_product = node.op_type == "Mul"
@@ -147,7 +160,11 @@ def _into_norm(able: Abilities, b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _between_reshapes(able: Abilities, b: Builder, node: ir.Node) -> ir.Value | None:
-    """Keras regroups an image's pixels for their norm. On the image itself, its Transposes can cancel."""
+    """Normalizes an image itself where Keras regroups its pixels first, so that the norm's Transposes can cancel.
+
+    before  Reshape(norm(Reshape(x[n, h, w, c], [n, h * w, c])), [n, h, w, c])
+    after   norm(x)
+    """
     norm = existing(inputs_of(node)[0])
     image = norm and unshaped(norm.x)
     if norm is None or image is None or image is norm.x or not is_static(image) or rank_of(image) < 3:
@@ -161,7 +178,7 @@ def _between_reshapes(able: Abilities, b: Builder, node: ir.Node) -> ir.Value | 
     return as_layer(able, b, norm, node.outputs[0])
 
 
-def rules(able: Abilities) -> dict[str, Sequence[Rewrite]]:
+def rewrites(able: Abilities) -> dict[str, Sequence[Rewrite]]:
     listed = {
         "Add": [_into_norm, _distributed],
         "Div": [_quotient],
@@ -169,4 +186,4 @@ def rules(able: Abilities) -> dict[str, Sequence[Rewrite]]:
         "Reshape": [_between_reshapes],
         "Sub": [_distributed],
     }
-    return {kind: [functools.partial(rule, able) for rule in listed[kind]] for kind in listed}
+    return {kind: [functools.partial(fusion, able) for fusion in listed[kind]] for kind in listed}

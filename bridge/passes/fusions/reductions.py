@@ -25,6 +25,11 @@ def _kept_axes(node: ir.Node | None) -> list[int] | None:
 
 
 def _one_reduction(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Joins two reductions of one kind that keep their rank.
+
+    before  ReduceSum(ReduceSum(x, axes=[2]), axes=[3])
+    after   ReduceSum(x, axes=[2, 3])
+    """
     first = private_producer(node.inputs[0], node.op_type)
     if first is None or not (inner := _kept_axes(first)) or not (outer := _kept_axes(node)):
         return None
@@ -32,6 +37,11 @@ def _one_reduction(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _mean(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Finds a mean.
+
+    before  ReduceSum(x[4, 8], axes=[1]) / 8
+    after   ReduceMean(x, axes=[1])
+    """
     value, factor = with_number(node) or (None, 0)
     if (total := private_producer(value, "ReduceSum")) is None or not (axes := axes_of(total)):
         return None
@@ -43,7 +53,7 @@ def _mean(b: Builder, node: ir.Node) -> ir.Value | None:
     return Builder.at(node, total).op("ReduceMean", *total.inputs, **attributes_of(total))
 
 
-RULES: dict[str, Sequence[Rewrite]] = {
+REWRITES: dict[str, Sequence[Rewrite]] = {
     **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), (_one_reduction,)),
     **dict.fromkeys(("Div", "Mul"), (_mean,)),
 }

@@ -13,6 +13,7 @@ from bridge.passes.fusions.algebra import maker
 
 
 def join_slices(hub: Hub) -> None:
+    """Drops the Slices that undo a Concat, and joins those that together are a Split."""
     rewrite(hub.graph, {"Slice": [_part_of_concat]})
     for graph in graphs(hub.graph):
         groups: dict[tuple[ir.Value, int], list[tuple[range, ir.Node]]] = defaultdict(list)
@@ -33,6 +34,11 @@ def _cut(node: ir.Node) -> tuple[int, range] | None:
 
 
 def _part_of_concat(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Drops a Slice that undoes a Concat.
+
+    before  Concat(a[3], b[2])[3:5]
+    after   b
+    """
     if (concat := maker(node.inputs[0], "Concat")) is None or (cut := _cut(node)) is None:
         return None
     (axis, span), parts = cut, inputs_of(concat)
@@ -43,6 +49,11 @@ def _part_of_concat(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _as_split(axis: int, cuts: list[tuple[range, ir.Node]]) -> None:
+    """Joins the Slices that cut one axis into pieces, with nothing left over.
+
+    before  a = x[0:3];  b = x[3:5]
+    after   a, b = Split(x, [3, 2])
+    """
     spans, first = sorted({span for span, _ in cuts}, key=lambda span: span.start), cuts[0][1]
     x = inputs_of(first)[0]
     if [0, *(span.stop for span in spans)] == [*(span.start for span in spans), static_shape(x)[axis]]:

@@ -46,10 +46,14 @@ def _with_pad(node: ir.Node, pad: ir.Node) -> dict[str, object] | None:
 
 
 def _absorb_pad(b: Builder, node: ir.Node) -> ir.Value | None:
-    """The Pad may also stand before a DequantizeLinear, and add the code of zero."""
-    codes = producer(node.inputs[0], "DequantizeLinear")
-    affine = affine_of(codes)
-    reader = codes if codes and affine and not affine.per_channel else node
+    """Moves a Pad into a convolution or a pooling. It may also pad with the zero point, before a DequantizeLinear.
+
+    before  Conv(Pad(x, 1 on each side), w)
+    after   Conv(x, w, pads=[1, 1, 1, 1])
+    """
+    dequantizer = producer(node.inputs[0], "DequantizeLinear")
+    affine = affine_of(dequantizer)
+    reader = dequantizer if dequantizer and affine and not affine.per_channel else node
     pad = producer(reader.inputs[0], "Pad")
     if pad is None or pad.attributes.get_string("mode", "constant") != "constant":
         return None
@@ -66,7 +70,11 @@ def _absorb_pad(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _drop_crop(b: Builder, node: ir.Node) -> ir.Value | None:
-    """TOSA wants the windows to fit exactly, so exporters cut off the rows that no window reaches."""
+    """Drops a Slice of the rows that no window reaches. Exporters add it, since TOSA's windows must fit exactly.
+
+    before  MaxPool(x[:, :, 0:6, 0:6] of 7 by 7, kernel 2, stride 2)
+    after   MaxPool(x, kernel 2, stride 2)
+    """
     crop, own = producer(node.inputs[0], "Slice"), _own_pads(node)
     if crop is None or own is None or (kept := slices_of(crop)) is None:
         return None
@@ -86,4 +94,4 @@ def _window(b: Builder, node: ir.Node) -> ir.Value | None:
     return _absorb_pad(b, made) or result
 
 
-RULES: dict[str, Sequence[Rewrite]] = dict.fromkeys(("AveragePool", "Conv", "MaxPool"), (_window,))
+REWRITES: dict[str, Sequence[Rewrite]] = dict.fromkeys(("AveragePool", "Conv", "MaxPool"), (_window,))

@@ -1,6 +1,6 @@
 """Gives convolutions, pooling and resizing their channels last, and their weights TOSA's layout.
 
-Each becomes a composite whose kind ends in `Last`, between Transposes that `layout` then cancels. They must be in the
+Each becomes a composite whose kind ends in `Last`, between Transposes that `choose_layouts` cancels. They must have the
 plain form that `decompose.convolutions` and `decompose.pooling` leave.
 """
 
@@ -15,9 +15,9 @@ _IN_THE_WEIGHTS = ("group", "kernel_shape")
 
 
 def put_channels_last(hub: Hub) -> None:
-    rules = dict.fromkeys(("AveragePool", "GridResize", "IntAveragePool", "MaxPool"), (_window,))
-    rules |= dict.fromkeys(("Conv", "ConvTranspose", "IntConv", "IntConvTranspose"), (_convolution,))
-    rewrite(hub.graph, rules)
+    rewrites = dict.fromkeys(("AveragePool", "GridResize", "IntAveragePool", "MaxPool"), (_window,))
+    rewrites |= dict.fromkeys(("Conv", "ConvTranspose", "IntConv", "IntConvTranspose"), (_convolution,))
+    rewrite(hub.graph, rewrites)
 
 
 def _is_static(node: ir.Node) -> bool:
@@ -25,7 +25,7 @@ def _is_static(node: ir.Node) -> bool:
 
 
 def _last(b: Builder, node: ir.Node, kind: str, others: list[ir.Value | None], attributes: dict) -> ir.Value:
-    """The channels-last twin of `node`, between its two Transposes. `others` are the operands after the image."""
+    """The channels-last form of `node`, between its two Transposes. `others` are the operands after the image."""
     batch, channels, *sizes = static_shape(node.outputs[0])
     result = dtype_of(node.outputs[0]), (batch, *sizes, channels)
     operands = [b.channels_last(inputs_of(node)[0]), *others]

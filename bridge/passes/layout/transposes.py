@@ -2,6 +2,20 @@
 
 Values that are joined by operators which work in any order of axes form a region. A region is computed in the one
 order that leaves the fewest Transposes on its border.
+
+For example, a frontend wraps each channels-last convolution in two Transposes:
+
+    a = Transpose(Conv(...), [0, 2, 3, 1])      a[1, 6, 6, 8]
+    b = Relu(a + bias[8])
+    Conv(Transpose(b, [0, 3, 1, 2]), ...)
+
+The Add and the Relu join `a`, the sum and `b` into a region. The Transposes on its border suggest one other order,
+[0, 3, 1, 2]. As it is, the border has two Transposes that move 1,152 bytes each. In that order it has none, since each
+meets its inverse, and a constant is transposed now and not at run time. So the region moves:
+
+    Conv(Relu(Conv(...) + bias[1, 8, 1, 1]), ...)
+
+An operator that names an axis, such as Concat or Softmax, is told the new one by `axes.reorder`.
 """
 
 import math
@@ -28,7 +42,10 @@ _INTERFACE = Origin("interface", "layout")
 
 
 def choose_layouts(hub: Hub, *, channels_first_interface: bool = False) -> None:
-    """With `channels_first_interface`, input and output images may turn channels first; their ports record it."""
+    """Gives each region its cheapest order of axes.
+
+    With `channels_first_interface`, input and output images may turn channels first; their ports record it.
+    """
     rewrite(hub.graph, dict.fromkeys((*kinds.REDUCTIONS, "ArgMax", "ArgMin"), (_keeping_rank,)))
     simplify(hub)
     # Cancelling comes first: a region that only made a Transpose smaller could take it from one that would cancel it.
@@ -61,7 +78,7 @@ def _untransposed(value: ir.Value) -> tuple[ir.Value, Perm]:
 
 
 class _Cost(NamedTuple):
-    """Of the Transposes on a region's border. Costs compare in the order of these fields."""
+    """What the Transposes on a region's border cost. Costs compare in the order of these fields."""
 
     moves: int  # those that move data
     bytes_moved: int
@@ -81,15 +98,21 @@ class _Region:
         return tuple(range(self.rank))
 
     @property
-    def planar(self) -> Perm:
+    def channels_first(self) -> Perm:
         """Takes the channels from the last place to the second."""
         return (0, self.rank - 1, *range(1, self.rank - 1))
 
     def improve(self, *, must_cancel: bool) -> None:
-        if self._scales_last_axis() and not any(self._cost(self.planar)) and self._keeps_marks(self.planar):
-            self._move(self.planar)
+        """Moves to the cheapest order. With `must_cancel`, only if that leaves fewer Transposes that move data."""
+        if (
+            self._scales_last_axis()
+            and not any(self._cost(self.channels_first))
+            and self._keeps_marks(self.channels_first)
+        ):
+            self._move(self.channels_first)
             return
-        choices = [self.identity, *filter(self._keeps_marks, sorted(set(self._candidates()) - {self.identity}))]
+        others = sorted(set(self._candidates()) - {self.identity})
+        choices = [self.identity, *filter(self._keeps_marks, others)]
         if len(choices) == 1:
             return
         costs = {perm: self._cost(perm) for perm in choices}
@@ -119,7 +142,7 @@ class _Region:
 
     def _ports(self, values: Sequence[ir.Value], count: int, value: ir.Value, perm: Perm) -> list[int]:
         """The places of `value` among the inputs or outputs, if those may take this order of axes."""
-        if self.rank < 4 or perm != self.planar:
+        if self.rank < 4 or perm != self.channels_first:
             return []
         places = [index for index, each in enumerate(values) if each is value]
         return places if all(index < count for index in places) else []  # those past `count` are states
@@ -252,7 +275,7 @@ def _joins(value: ir.Value, rank: int) -> bool:
 
 
 def _regions(graph: ir.Graph, hub: Hub | None) -> list[_Region]:
-    """By union-find: an operator that works in any order of axes joins its operands and its results."""
+    """Finds the regions by union-find: an operator that takes any order of axes joins its operands and results."""
     parents: dict[ir.Value, ir.Value] = {}
 
     def root(value: ir.Value) -> ir.Value:
