@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 
 from bridge.backends.onnx import write
-from bridge.files import ModelFile
+from bridge.files import open_model
 from bridge.formats import load
 from bridge.hub.editing import copy_hub
 from bridge.hub.values import dtype_of
@@ -23,7 +23,9 @@ def model_of(text):
 
 
 def hub_of(text):
-    return load(ModelFile(Path("model.onnx"), model_of(text).SerializeToString()), None, Options())[1]
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model_of(text), path := Path(folder, "model.onnx"))
+        return load(open_model(path), None, Options())[1]
 
 
 def kinds(hub):
