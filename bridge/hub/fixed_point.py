@@ -46,17 +46,18 @@ def halved(x: Array, times: Array | int) -> Array:
 
 
 def multiply(x: Array | int, mantissa: Array, exponent: Array) -> Array:
-    """With the two roundings that TOSA calls DOUBLE_ROUND."""
+    """`x * mantissa * 2**(exponent - 31)`, with the two roundings that TOSA calls DOUBLE_ROUND."""
     shifted = saturated(np.asarray(x, np.int64) << np.clip(exponent, 0, 31), 32)
     return halved(product(shifted, mantissa), np.maximum(-exponent, 0))
 
 
 def number(real: float, whole: int, bits: int = 32) -> int:
+    """`real` as a fixed-point number with `whole` integer bits."""
     return int(halved(np.asarray(round(real * 2 ** (31 - whole))), 32 - bits))
 
 
 def exp_of_negative(x: Array, whole: int, bits: int = 32) -> Array:
-    """A Taylor series around -1/8 for what is below a quarter, and one factor for each higher bit."""
+    """`exp(x)` for `x <= 0`: a Taylor series around -1/8 below a quarter, and one factor for each higher bit."""
     point = bits - 1 - whole
     quarter = 1 << point - 2
     low = (x & quarter - 1) - quarter
@@ -73,7 +74,7 @@ def exp_of_negative(x: Array, whole: int, bits: int = 32) -> Array:
 
 
 def _two_over_one_plus(x: Array, bits: int) -> Array:
-    """By Newton's method, with 2 integer bits."""
+    """`2 / (1 + x)` by Newton's method, with 2 integer bits."""
     half = (x + 2 ** (bits - 1)) >> 1
     guess = number(48 / 17, 2, bits) + product(half, number(-32 / 17, 2, bits), bits)
     for _ in range(3):

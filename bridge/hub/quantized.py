@@ -19,10 +19,10 @@ from bridge.hub.values import FLOAT32, data_of, dtype_of, input_at, inputs_of, l
 
 @dataclass(frozen=True, eq=False)
 class Affine:
-    """`real = (code - zero_point) * scale`. Both are scalars, or vectors along `axis`."""
+    """A quantization: `real = (quantized - zero_point) * scale`. Both are scalars, or vectors along `axis`."""
 
     scale: np.ndarray  # float32
-    zero_point: np.ndarray  # of the codes' type
+    zero_point: np.ndarray  # of the quantized values' type
     axis: int = 0
 
     @classmethod
@@ -50,7 +50,7 @@ class Affine:
         return same_numbers and self.dtype == other.dtype and (not self.per_channel or self.axis == other.axis)
 
     def nearest(self, real: float) -> int:
-        """The nearest code, with ties away from zero."""
+        """The quantized value nearest to `real`, with ties away from zero."""
         with np.errstate(over="ignore"):
             return int(np.clip(round_away(np.float32(real) / self.scale) + self.zero, *self.limits))
 
@@ -60,12 +60,12 @@ class Affine:
         return self.scale.reshape(shape), self.zero_point.astype(np.float32).reshape(shape)
 
     def quantized(self, real: np.ndarray) -> np.ndarray:
-        """As QuantizeLinear gives them, with ties to even."""
+        """The quantized values of `real` as QuantizeLinear gives them, with ties to even."""
         return quantize_array(real, *self.spread(real.ndim), self.dtype)
 
-    def real(self, codes: np.ndarray) -> np.ndarray:
-        scale, zero_point = self.spread(codes.ndim)
-        return np.asarray((codes.astype(np.float32) - zero_point) * scale)
+    def real(self, quantized: np.ndarray) -> np.ndarray:
+        scale, zero_point = self.spread(quantized.ndim)
+        return np.asarray((quantized.astype(np.float32) - zero_point) * scale)
 
 
 def quantize(b: Builder, x: ir.Value, affine: Affine) -> ir.Value:
@@ -82,32 +82,32 @@ def _convert(b: Builder, kind: str, x: ir.Value, affine: Affine, to: np.dtype) -
 
 
 def affine_of(node: ir.Node | None) -> Affine | None:
-    """Of a QuantizeLinear or DequantizeLinear between float32 and whole bytes, if it is constant and not blocked."""
+    """The quantization of a QuantizeLinear or DequantizeLinear, if constant, unblocked, float32 and of whole bytes."""
     if node is None or node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
         return None
-    codes = node.outputs[0] if node.op_type == "QuantizeLinear" else inputs_of(node)[0]
+    quantized = node.outputs[0] if node.op_type == "QuantizeLinear" else inputs_of(node)[0]
     scale, given = data_of(node.inputs[1]), input_at(node, 2)
-    if scale is None or scale.dtype != FLOAT32 or dtype_of(codes).kind not in "iu":
+    if scale is None or scale.dtype != FLOAT32 or dtype_of(quantized).kind not in "iu":
         return None
-    zero_point = np.zeros(scale.shape, dtype_of(codes)) if given is None else data_of(given)
+    zero_point = np.zeros(scale.shape, dtype_of(quantized)) if given is None else data_of(given)
     if zero_point is None or node.attributes.get_int("block_size"):
         return None
     if (scale < 0).any() or (node.op_type == "QuantizeLinear" and not scale.all()):
         return None
     if scale.size == 1:
         return Affine(scale.reshape(()), zero_point.reshape(()))
-    return Affine(scale, zero_point, node.attributes.get_int("axis", 1) % rank_of(codes))
+    return Affine(scale, zero_point, node.attributes.get_int("axis", 1) % rank_of(quantized))
 
 
 def moved_positions(node: ir.Node) -> list[int]:
-    """The operands of a selecting operator that hold codes, not indices or sizes."""
+    """The operands of a selecting operator that hold its data, not indices or sizes."""
     if node.op_type in ("Clip", "Concat", "Max", "Min"):
         return [index for index, value in enumerate(node.inputs) if value is not None]
     return [0, 2] if node.op_type == "Pad" and input_at(node, 2) is not None else [0]
 
 
 def bound_outputs(hub: Hub) -> None:
-    """An output may be as far off as the tensors that it only rearranges, since those steps may be dropped."""
+    """Gives each output the error bound of the tensors that it only rearranges, since those nodes may be dropped."""
     for index, port in enumerate(hub.outputs):
         value, marks = hub.graph.outputs[index], []
         while (node := value.producer()) is not None:

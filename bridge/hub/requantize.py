@@ -15,7 +15,7 @@ INT32 = np.dtype(np.int32)
 def by_parts(
     b: Builder, x: ir.Value, mantissa: np.ndarray, exponent: np.ndarray, to: np.dtype, *, twice: bool, **zeros: int
 ) -> ir.Value:
-    """By `mantissa * 2**(exponent - 31)`, rounded `twice` or once. int64 data keeps 15 bits of the mantissa."""
+    """`x * mantissa * 2**(exponent - 31)`, rounded `twice` or once. int64 data keeps 15 bits of the mantissa."""
     if twice and dtype_of(x) != np.int64 and np.max(exponent) > (22 if dtype_of(x).itemsize == 1 else 14):
         # The kernels shift left in 32 bits, and so wrap. Published models have such scales where a tensor was dead.
         x = b.offset(b.cast(x, INT32), -zeros.pop("input_zp", 0))
@@ -65,6 +65,7 @@ def pick(b: Builder, entries: ir.Value, index: ir.Value) -> ir.Value:
 
 
 def round_away(b: Builder, x: ir.Value) -> ir.Value:
-    """Adding a whole half would carry the float just below it up to 1."""
+    """`x` rounded with ties away from zero."""
+    # Adding a whole half would take the float just below it up to 1.
     half = np.nextafter(dtype_of(x).type(0.5), dtype_of(x).type(0))
     return b.op("Mul", b.op("Sign", x), b.op("Floor", b.op("Add", b.op("Abs", x), half)))

@@ -144,10 +144,10 @@ def _listed(text: bytes, held: Storage, shape: tuple[int, ...]) -> np.ndarray:
     if structure:
         if len(tokens) != count:
             raise ValueError(f"it needs {count:,} numbers, not {len(tokens):,}")
-        wanted = b""
+        expected = b""
         for size in reversed(shape):
-            wanted = b"[" + b",".join([wanted] * size) + b"]"
-        if structure != wanted:
+            expected = b"[" + b",".join([expected] * size) + b"]"
+        if structure != expected:
             raise ValueError("the brackets give another shape")
     return _numbers(tokens, held)
 

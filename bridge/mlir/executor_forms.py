@@ -6,7 +6,7 @@ from bridge.mlir.forms import terminator
 from bridge.mlir.parsing import Form, Parser
 from bridge.mlir.syntax import Named, Operation, Type
 
-CONTROL = Named("!tf_executor.control")  # orders operations, and carries no data
+CONTROL = Named("!tf_executor.control")  # orders operations, and holds no data
 
 
 def _graph(p: Parser, op: Operation) -> Sequence[Type]:

@@ -1,6 +1,6 @@
-"""Gives an operator of any LLVM release the form that the upgrade step takes: that of a 0.x flatbuffer, or of 1.0.
+"""Gives an operator of any LLVM release the form that `tosa.upgrade` takes: that of a 0.x flatbuffer, or of 1.0.
 
-The tools that print MLIR are built from snapshots, so each step looks at the operator and never at a version.
+The tools that print MLIR are built from snapshots, so each rewrite looks at the operator and never at a version.
 """
 
 import re
@@ -74,7 +74,7 @@ def respell(rewriter: Rewriter, op: Operator) -> None:
         op.attributes.setdefault("nan_mode", "PROPAGATE")
     if signature and any(operand.name == "input2" for operand in signature.inputs):
         _match_ranks(rewriter, op, count=3 if op.kind == "SELECT" else 2)
-    _STEPS.get(op.kind, Rewriter.keep)(rewriter, op)
+    _REWRITES.get(op.kind, Rewriter.keep)(rewriter, op)
 
 
 def _attribute(op: Operator, name: str, value: Any) -> Any:
@@ -177,13 +177,13 @@ def _clamp(rewriter: Rewriter, op: Operator) -> None:
     """The dialect also clamps wide integers, which TOSA does with MAXIMUM and MINIMUM."""
     expect_inputs(op, 1)
     (source,), (result,) = op.inputs, op.outputs
-    wide, current = source.dtype in (DType.INT32, DType.INT64), "min_val" in op.attributes
-    if not (wide or current):
+    is_wide, current = source.dtype in (DType.INT32, DType.INT64), "min_val" in op.attributes
+    if not (is_wide or current):
         rewriter.keep(op)
         return
     bounds = [take(op, f"{end}_{'val' if current else 'int'}") for end in ("min", "max")]
     require(op, source.dtype.is_float or all(isinstance(b, int) for b in bounds), "its bounds should be integers")
-    if not wide:
+    if not is_wide:
         typed = elements(op, "the bound", bounds, source.dtype, source.unsigned)
         op.attributes["min_val"], op.attributes["max_val"] = typed
         rewriter.keep(op)
@@ -196,7 +196,7 @@ def _clamp(rewriter: Rewriter, op: Operator) -> None:
 
 
 def _cast(rewriter: Rewriter, op: Operator) -> None:
-    """The dialect casts between any two types. Those that TOSA can do exactly in two steps are done so."""
+    """The dialect casts between any two types. Those that TOSA can do exactly in two casts are done so."""
     expect_inputs(op, 1)
     (source,), (result,) = op.inputs, op.outputs
     if op.attributes.pop("input_unsigned", False):
@@ -294,7 +294,7 @@ def _as_fractions(op: Operator, stride: float, offset: float) -> tuple[int, int,
     )
 
 
-_STEPS: dict[str, Rewrite] = {
+_REWRITES: dict[str, Rewrite] = {
     "CAST": _cast,
     "CLAMP": _clamp,
     "CUSTOM": _custom,

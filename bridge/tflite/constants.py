@@ -42,21 +42,21 @@ def _dense(tensor: Tensor, sparsity: Sparsity) -> np.ndarray:
     require(len({*blocked} & {*range(len(shape))}) == len(blocked))
     # Of each axis, those within a block too: how many indices it has, and how far apart they lie in the dense tensor.
     sizes = [*shape, *(levels[order.index(len(shape) + block)].size for block in range(len(blocked)))]
-    steps = [math.prod(shape[axis + 1 :]) for axis in (*range(len(shape)), *blocked)]
+    strides = [math.prod(shape[axis + 1 :]) for axis in (*range(len(shape)), *blocked)]
     for axis, block in zip(blocked, sizes[len(shape) :], strict=True):
         require(block > 0 and shape[axis] % block == 0)
-        sizes[axis], steps[axis] = shape[axis] // block, steps[axis] * block
+        sizes[axis], strides[axis] = shape[axis] // block, strides[axis] * block
 
     places = np.zeros(1, np.int64)  # in the dense tensor, of each entry of the level reached so far
     for axis, level in zip(order, levels, strict=True):
         if level.segments is None or level.indices is None:
             require(level.size == sizes[axis])
-            places = np.add.outer(places, np.arange(level.size) * steps[axis]).ravel()
+            places = np.add.outer(places, np.arange(level.size) * strides[axis]).ravel()
             continue
         counts, indices = np.diff(level.segments.astype(np.int64)), level.indices.astype(np.int64)
         require(counts.size == places.size and ((counts >= 0) & (counts <= sizes[axis])).all())
         require(counts.sum() == indices.size and ((indices >= 0) & (indices < sizes[axis])).all())
-        places = places.repeat(counts) + indices * steps[axis]
+        places = places.repeat(counts) + indices * strides[axis]
     dense = np.zeros(math.prod(shape), tensor.type.dtype)
     dense[places] = _elements(tensor, places.size)
     return dense.reshape(shape)

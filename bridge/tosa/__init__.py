@@ -1,1 +1,1 @@
-"""The TOSA 1.0 graph, its operator table, its rules and its encodings. Nothing here reads or builds a hub graph."""
+"""The TOSA 1.0 graph, its operator table, its checks and its encodings. Nothing here reads or builds a hub graph."""

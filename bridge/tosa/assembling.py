@@ -197,11 +197,11 @@ class _Assembler:
             op.attributes = (self.old_attributes if self.legacy else self.attributes)(op, entry, scope)
 
     def attributes(self, op: Operator, entry: Document, scope: _Scope) -> dict[str, Any]:
-        wanted = OPERATORS[op.kind].attributes
-        if wanted or entry["attribute_type"] != "NONE":
+        expected = OPERATORS[op.kind].attributes
+        if expected or entry["attribute_type"] != "NONE":
             _expect_table(op, entry, attribute_table(op.kind))
-        attributes = {name: entry["attribute"][name] for name in wanted}
-        for name, wire in wanted.items():
+        attributes = {name: entry["attribute"][name] for name in expected}
+        for name, wire in expected.items():
             value = attributes[name]
             if wire == "block":
                 attributes[name] = self.branch(value, op, scope)

@@ -73,7 +73,7 @@ def _opcodes() -> tuple[str, ...]:
 def _attribute_fields(kind: str) -> dict[str, str]:
     if kind == "CAST":
         return {"input_unsigned": "bool"}  # of the 1.1 draft: read so that it can be refused
-    if kind not in OPERATORS or kind.startswith("VARIABLE"):  # the variable's tensor carries its name
+    if kind not in OPERATORS or kind.startswith("VARIABLE"):  # the variable's tensor holds its name
         return {}
     on_wire = {"element": "bytes", "block": "string"}
     return {name: on_wire.get(wire, wire) for name, wire in OPERATORS[kind].attributes.items()}
@@ -114,7 +114,7 @@ CURRENT = Schema(
     },
 )
 
-# In the order of the union: each table, the operators that carry it, and its fields as of 0.90.
+# In the order of the union: each table, the operators that have it, and its fields as of 0.90.
 _LEGACY_ATTRIBUTES = (
     (
         "Pool",

@@ -1,4 +1,4 @@
-"""Each operator's output shapes, with the specification's rules on the way to them. None is a dynamic dimension."""
+"""Each operator's output shapes, with the specification's checks on the way to them. None is a dynamic dimension."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,18 +10,18 @@ from bridge.tosa.graph import Operator, Tensor
 from bridge.tosa.signatures import broken, check_arguments, require
 
 Size = int | None
-_Rule = Callable[[Operator], list[Shape]]
-_RULES: dict[str, _Rule] = {}
+_ShapeFunction = Callable[[Operator], list[Shape]]
+_SHAPE_FUNCTIONS: dict[str, _ShapeFunction] = {}
 _RESIZE_LIMIT = 16384
 
 
 def infer_shapes(op: Operator) -> list[Shape]:
-    """The shapes of its outputs, from its inputs and attributes. Raises InvalidModelError where they break a rule.
+    """The shapes of its outputs, from its inputs and attributes. Raises InvalidModelError where they fail a check.
 
     Only for CUSTOM and VARIABLE_READ, which have no other source, does it look at `op.outputs`.
     """
     check_arguments(op)
-    return _RULES.get(op.kind, _elementwise)(op)
+    return _SHAPE_FUNCTIONS.get(op.kind, _elementwise)(op)
 
 
 def is_static(shape: Shape) -> bool:
@@ -42,10 +42,10 @@ def window(op: Operator) -> list[tuple[Size, Size]]:
     return [(size, k and (k - 1) * d + 1) for size, k, d in zip(sizes, kernel, dilation, strict=True)]
 
 
-def _rule(*kinds: str) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        _RULES.update(dict.fromkeys(kinds, rule))
-        return rule
+def _shapes_of(*kinds: str) -> Callable[[_ShapeFunction], _ShapeFunction]:
+    def register(function: _ShapeFunction) -> _ShapeFunction:
+        _SHAPE_FUNCTIONS.update(dict.fromkeys(kinds, function))
+        return function
 
     return register
 
@@ -101,17 +101,17 @@ def _elementwise(op: Operator) -> list[Shape]:
     return [tuple(shape)]
 
 
-@_rule("NEGATE", "RESCALE", "TABLE")
+@_shapes_of("NEGATE", "RESCALE", "TABLE")
 def _like_first(op: Operator) -> list[Shape]:
     return [op.inputs[0].shape]
 
 
-@_rule("CUSTOM", "VARIABLE_READ", "VARIABLE_WRITE")
+@_shapes_of("CUSTOM", "VARIABLE_READ", "VARIABLE_WRITE")
 def _as_declared(op: Operator) -> list[Shape]:
     return [tensor.shape for tensor in op.outputs]
 
 
-@_rule("ARGMAX", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PRODUCT", "REDUCE_SUM")
+@_shapes_of("ARGMAX", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PRODUCT", "REDUCE_SUM")
 def _reduce(op: Operator) -> list[Shape]:
     axis, shape = _axis(op), op.inputs[0].shape
     return [shape[:axis] + (() if op.kind == "ARGMAX" else (1,)) + shape[axis + 1 :]]
@@ -129,13 +129,13 @@ def _slide(op: Operator) -> list[Size]:
         travel = size + pad[2 * axis] + pad[2 * axis + 1] - extent
         where = f"axis {axis + 1} of {op.inputs[0].name!r}"
         require(op, travel >= 0, f"the kernel, of extent {extent}, is larger than the padded {where}")
-        rule = f"stride {stride[axis]} does not divide the {travel} positions that the kernel moves along {where}"
-        require(op, travel % stride[axis] == 0, rule)
+        complaint = f"stride {stride[axis]} does not divide the {travel} positions that the kernel moves along {where}"
+        require(op, travel % stride[axis] == 0, complaint)
         sizes.append(travel // stride[axis] + 1)
     return sizes
 
 
-@_rule("AVG_POOL2D", "MAX_POOL2D")
+@_shapes_of("AVG_POOL2D", "MAX_POOL2D")
 def _pool(op: Operator) -> list[Shape]:
     kernel, pad = _ints(op, "kernel", 2, least=1), _ints(op, "pad", 4, least=0)
     smaller = all(amount < kernel[index // 2] for index, amount in enumerate(pad))
@@ -154,12 +154,12 @@ def _output_channels(op: Operator) -> Size:
     return count
 
 
-@_rule("CONV2D", "CONV3D", "DEPTHWISE_CONV2D")
+@_shapes_of("CONV2D", "CONV3D", "DEPTHWISE_CONV2D")
 def _convolve(op: Operator) -> list[Shape]:
     return [(op.inputs[0].shape[0], *_slide(op), _output_channels(op))]
 
 
-@_rule("TRANSPOSE_CONV2D")
+@_shapes_of("TRANSPOSE_CONV2D")
 def _transpose_convolve(op: Operator) -> list[Shape]:
     source, weight = op.inputs[:2]
     pad, stride = _ints(op, "out_pad", 4), _ints(op, "stride", 2, least=1)
@@ -171,14 +171,14 @@ def _transpose_convolve(op: Operator) -> list[Shape]:
     return [(source.shape[0], *sizes, _output_channels(op))]
 
 
-@_rule("MATMUL")
+@_shapes_of("MATMUL")
 def _matmul(op: Operator) -> list[Shape]:
     a, b = op.inputs[0].shape, op.inputs[1].shape
     _same(op, "the inner dimension", a[2], b[1])
     return [(_same(op, "the batch", a[0], b[0]), a[1], b[2])]
 
 
-@_rule("FFT2D", "RFFT2D")
+@_shapes_of("FFT2D", "RFFT2D")
 def _fft(op: Operator) -> list[Shape]:
     batch, height, width = (_same(op, f"axis {axis}", *sizes) for axis, sizes in enumerate(_axes(op, op.inputs)))
     powers = all(size is None or size.bit_count() == 1 for size in (height, width))
@@ -186,7 +186,7 @@ def _fft(op: Operator) -> list[Shape]:
     return [(batch, height, width // 2 + 1 if width and op.kind == "RFFT2D" else width)] * 2
 
 
-@_rule("CONCAT")
+@_shapes_of("CONCAT")
 def _concat(op: Operator) -> list[Shape]:
     require(op, op.inputs, "it should have at least one input")
     joined = _axis(op)
@@ -195,14 +195,14 @@ def _concat(op: Operator) -> list[Shape]:
     return [tuple(total if axis == joined else _same(op, f"axis {axis}", *sizes) for axis, sizes in enumerate(axes))]
 
 
-@_rule("PAD")
+@_shapes_of("PAD")
 def _pad(op: Operator) -> list[Shape]:
     shape = op.inputs[0].shape
     padding = _constant(op, 1, "padding", 2 * len(shape), least=0)
     return [tuple(size and size + padding[2 * axis] + padding[2 * axis + 1] for axis, size in enumerate(shape))]
 
 
-@_rule("RESHAPE")
+@_shapes_of("RESHAPE")
 def _reshape(op: Operator) -> list[Shape]:
     """MLIR writes -1 for the one dimension that follows from the others."""
     source, target = op.inputs[0], _constant(op, 1, "shape", None, least=-1)
@@ -215,13 +215,13 @@ def _reshape(op: Operator) -> list[Shape]:
     return [tuple(count // stated if size == -1 else size for size in target)]
 
 
-@_rule("REVERSE")
+@_shapes_of("REVERSE")
 def _reverse(op: Operator) -> list[Shape]:
     _axis(op)
     return [op.inputs[0].shape]
 
 
-@_rule("SLICE")
+@_shapes_of("SLICE")
 def _slice(op: Operator) -> list[Shape]:
     """MLIR writes a size of -1 for all that is left of a dynamic dimension."""
     source = op.inputs[0]
@@ -234,14 +234,14 @@ def _slice(op: Operator) -> list[Shape]:
     return [tuple(None if size == -1 else size for size in sizes)]
 
 
-@_rule("TILE")
+@_shapes_of("TILE")
 def _tile(op: Operator) -> list[Shape]:
     shape = op.inputs[0].shape
     multiples = _constant(op, 1, "multiples", len(shape), least=1)
     return [tuple(size and size * multiple for size, multiple in zip(shape, multiples, strict=True))]
 
 
-@_rule("TRANSPOSE")
+@_shapes_of("TRANSPOSE")
 def _transpose(op: Operator) -> list[Shape]:
     shape = op.inputs[0].shape
     perms = _ints(op, "perms", len(shape))
@@ -249,13 +249,13 @@ def _transpose(op: Operator) -> list[Shape]:
     return [tuple(shape[axis] for axis in perms)]
 
 
-@_rule("GATHER")
+@_shapes_of("GATHER")
 def _gather(op: Operator) -> list[Shape]:
     values, indices = (tensor.shape for tensor in op.inputs)
     return [(_same(op, "the batch", values[0], indices[0]), indices[1], values[2])]
 
 
-@_rule("SCATTER")
+@_shapes_of("SCATTER")
 def _scatter(op: Operator) -> list[Shape]:
     values, indices, updates = (tensor.shape for tensor in op.inputs)
     _same(op, "the number of indices", indices[1], updates[1])
@@ -263,7 +263,7 @@ def _scatter(op: Operator) -> list[Shape]:
     return [(batch, values[1], _same(op, "the channels", values[2], updates[2]))]
 
 
-@_rule("RESIZE")
+@_shapes_of("RESIZE")
 def _resize(op: Operator) -> list[Shape]:
     shape = op.inputs[0].shape
     scale = _constant(op, 1, "scale", 4, least=1)
@@ -284,7 +284,7 @@ def _resize(op: Operator) -> list[Shape]:
     return [(shape[0], *sizes, shape[3])]
 
 
-@_rule("COND_IF")
+@_shapes_of("COND_IF")
 def _cond_if(op: Operator) -> list[Shape]:
     first, second = ([tensor.shape for tensor in block.outputs] for block in op.blocks)
     agree = len(first) == len(second) and all(map(compatible, first, second))
@@ -292,6 +292,6 @@ def _cond_if(op: Operator) -> list[Shape]:
     return list(map(merge, first, second))
 
 
-@_rule("WHILE_LOOP")
+@_shapes_of("WHILE_LOOP")
 def _while_loop(op: Operator) -> list[Shape]:
     return [tensor.shape for tensor in op.inputs]

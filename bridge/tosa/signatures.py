@@ -19,13 +19,13 @@ _ATTRIBUTE_CLASSES: dict[str, type | tuple[type, ...]] = {
 }
 
 
-def broken(op: Operator, rule: str) -> InvalidModelError:
-    return InvalidModelError(f"{op}: {rule}")
+def broken(op: Operator, complaint: str) -> InvalidModelError:
+    return InvalidModelError(f"{op}: {complaint}")
 
 
-def require(op: Operator, holds: object, rule: str) -> None:
+def require(op: Operator, holds: object, complaint: str) -> None:
     if not holds:
-        raise broken(op, rule)
+        raise broken(op, complaint)
 
 
 def named_inputs(op: Operator) -> list[tuple[Operand, Tensor]]:
@@ -49,7 +49,7 @@ def _paired(
 
 
 def check_arguments(op: Operator) -> None:
-    """What the shape rules rely on: the number and ranks of the inputs, and the kind of every attribute."""
+    """What the shape functions rely on: the number and ranks of the inputs, and the kind of every attribute."""
     _check_inputs(op)
     _check_attributes(op)
 
@@ -60,18 +60,18 @@ def _check_inputs(op: Operator) -> None:
         if is_shape != (operand.type is DType.SHAPE) and op.kind != "CUSTOM":
             raise broken(op, f"{label} should not be a shape" if is_shape else f"{label} should be a shape")
         if len(tensor.shape) not in operand.ranks:
-            wanted = f"{operand.ranks[0]}{' or more' * (len(operand.ranks) > 1)}"
-            raise broken(op, f"{label} should have rank {wanted}, but its shape is {show(tensor.shape)}")
+            expected = f"{operand.ranks[0]}{' or more' * (len(operand.ranks) > 1)}"
+            raise broken(op, f"{label} should have rank {expected}, but its shape is {show(tensor.shape)}")
         if operand.single and tensor.shape != (1,):
             raise broken(op, f"{label} should have the shape [1], not {show(tensor.shape)}")
 
 
 def _check_attributes(op: Operator) -> None:
-    wanted = OPERATORS[op.kind].attributes
-    if odd := op.attributes.keys() ^ wanted.keys():
+    expected = OPERATORS[op.kind].attributes
+    if odd := op.attributes.keys() ^ expected.keys():
         name = min(odd)
-        raise broken(op, f"the attribute {name} is {'missing' if name in wanted else 'unknown'}")
-    for name, wire in wanted.items():
+        raise broken(op, f"the attribute {name} is {'missing' if name in expected else 'unknown'}")
+    for name, wire in expected.items():
         value = op.attributes[name]
         if wire in ENUMS and value not in ENUMS[wire]:
             raise broken(op, f"{name} should be {' or '.join(ENUMS[wire])}, not {value!r}")
@@ -84,9 +84,9 @@ def mode(op: Operator) -> tuple[DType, ...]:
     bound: dict[str, DType] = {}
     for operand, tensor in named_inputs(op) + named_outputs(op):
         if operand.type:
-            wanted = operand.type if isinstance(operand.type, DType) else bound.setdefault(operand.type, tensor.dtype)
-            if tensor.dtype is not wanted:
-                raise broken(op, f"{operand.name} {tensor.name!r} should be {wanted.value}, not {tensor.dtype.value}")
+            expected = operand.type if isinstance(operand.type, DType) else bound.setdefault(operand.type, tensor.dtype)
+            if tensor.dtype is not expected:
+                raise broken(op, f"{operand.name} {tensor.name!r} should be {expected.value}, not {tensor.dtype.value}")
     return (*bound.values(), *([op.attributes["acc_type"]] if "acc_type" in op.attributes else []))
 
 

@@ -3,9 +3,9 @@
 from bridge import limits
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.hub.shapes import compatible, show
+from bridge.tosa.checks import match_lists, run_checks
 from bridge.tosa.graph import Block, DType, Graph, Operator, Tensor
 from bridge.tosa.operators import OPERATORS
-from bridge.tosa.rules import check_rules, match_lists
 from bridge.tosa.shapes import infer_shapes, is_static
 from bridge.tosa.signatures import (
     broken,
@@ -20,7 +20,7 @@ from bridge.tosa.signatures import (
 
 
 def validate(graph: Graph) -> None:
-    """Raise InvalidModelError for the first rule that the graph breaks. A dynamic dimension fits any size.
+    """Raise InvalidModelError for the first check that the graph fails. A dynamic dimension fits any size.
 
     Later versions allow more type combinations, so in a graph of one those that 1.0 lacks are an UnsupportedError.
     """
@@ -93,7 +93,7 @@ def _check_structure(block: Block, depth: int) -> None:
 
 
 def _check_operator(op: Operator, graph: Graph) -> None:
-    check_rules(op)
+    run_checks(op)
     if op.kind.startswith("VARIABLE"):
         name = op.attributes["name"]
         require(op, name in graph.variables, f"the variable {name!r} is not declared")

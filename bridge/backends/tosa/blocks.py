@@ -139,15 +139,15 @@ class BlockBuilder:
         return self.once((x, to), lambda: self.op("CAST", x, to=to))
 
     def storable(self, x: Tensor) -> Tensor:
-        """GATHER and SCATTER take no bools."""
+        """`x` in a type that GATHER and SCATTER take, which bool is not."""
         return self.cast(x, DType.INT8) if x.dtype is DType.BOOL else x
 
     def without_fp8(self, x: Tensor) -> Tensor:
-        """No elementwise operator or reduction takes 8-bit floats."""
+        """`x`, as fp32 if it has 8-bit floats: no elementwise operator or reduction takes those."""
         return self.cast(x, DType.FP32) if x.dtype in FP8 else x
 
     def widened(self, x: Tensor) -> Tensor:
-        """In a type that TOSA adds and compares in."""
+        """`x` in a type that TOSA adds and compares in."""
         return self.cast(x, DType.INT32) if x.dtype in (*NARROW, DType.BOOL) else self.without_fp8(x)
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -175,17 +175,21 @@ class BlockBuilder:
         def make() -> Tensor:
             if x.data is not None:
                 return self.const(x.data.transpose(perm), x.dtype, x.name)
-            return self._in_steps(x, perm) if len(perm) > HIGHEST_RANK else self.op("TRANSPOSE", x, perms=tuple(perm))
+            return (
+                self._transpose_in_parts(x, perm)
+                if len(perm) > HIGHEST_RANK
+                else self.op("TRANSPOSE", x, perms=tuple(perm))
+            )
 
         return self.once((x, "TRANSPOSE", tuple(perm)), make)
 
-    def _in_steps(self, x: Tensor, perm: Sequence[int]) -> Tensor:
-        """A transposition of too many axes. Each step puts a few more in their places, and merges all the others."""
+    def _transpose_in_parts(self, x: Tensor, perm: Sequence[int]) -> Tensor:
+        """Transposes too many axes for one TRANSPOSE. Each puts a few more in their places, and merges the others."""
         sizes = dims(x)
         order = [axis for axis, size in enumerate(sizes) if size > 1]
-        wanted = [axis for axis in perm if sizes[axis] > 1]
-        while order != wanted:
-            goal = _next_order(order, wanted)
+        target = [axis for axis in perm if sizes[axis] > 1]
+        while order != target:
+            goal = _next_order(order, target)
             runs = _runs(order, goal)
             x = self.reshape(x, [math.prod(sizes[axis] for axis in run) for run in runs])
             x = self.transpose(x, sorted(range(len(runs)), key=lambda index: goal.index(runs[index][0])))
@@ -224,9 +228,9 @@ class BlockBuilder:
         return self.tile(x, [new // old for old, new in zip(dims(x), shape, strict=True)])
 
 
-def _next_order(order: list[int], wanted: list[int]) -> list[int]:
-    """The order that starts with as much of `wanted` as one TRANSPOSE of merged axes can reach."""
-    heads = (wanted[:count] for count in range(len(order), 0, -1))
+def _next_order(order: list[int], target: list[int]) -> list[int]:
+    """The order that starts with as much of `target` as one TRANSPOSE of merged axes can reach."""
+    heads = (target[:count] for count in range(len(order), 0, -1))
     goals = (head + [axis for axis in order if axis not in head] for head in heads)
     return next(goal for goal in goals if len(_runs(order, goal)) <= HIGHEST_RANK)
 
@@ -237,6 +241,6 @@ def _runs(old: Sequence[int], new: Sequence[int]) -> list[list[int]]:
     return [list(run) for _, run in groups]
 
 
-def _holds(wide: DType, narrow: DType) -> bool:
-    """Whether a cast to `wide` and back changes nothing."""
-    return wide.is_float == narrow.is_float and wide.numpy.itemsize > narrow.numpy.itemsize
+def _holds(wider: DType, narrow: DType) -> bool:
+    """Whether a cast to `wider` and back changes nothing."""
+    return wider.is_float == narrow.is_float and wider.numpy.itemsize > narrow.numpy.itemsize

@@ -1,10 +1,10 @@
-"""Changes of type. The walker casts each result to its carrier, so these add only what that CAST would get wrong."""
+"""Changes of type. The walker casts each result to its storage type; these add what that CAST would get wrong."""
 
 import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.tosa.blocks import FP8
-from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier
+from bridge.backends.tosa.lowering import LOWERINGS, Lowering, storage_type
 from bridge.errors import UnsupportedError
 from bridge.hub.values import dtype_of, input_at, inputs_of, is_float, limits_of, producer, scalar_of, shape_of
 from bridge.tosa.graph import DType, Tensor
@@ -15,13 +15,13 @@ def _cast(e: Lowering, x: ir.Value, *, to: int, saturate: int = 1) -> Tensor:
     source, target = dtype_of(x), e.result_type
     if target.kind in "iu" and is_float(source):
         return _truncate(e, e.number(x))
-    if target.kind in "iu" and source.kind in "iu":  # where the low bits that carry `x` are all that counts
+    if target.kind in "iu" and source.kind in "iu":  # where the low bits that hold `x` are all that counts
         if target.itemsize <= source.itemsize:
             return _negated(e, x) or e.take(x)
         if source == np.uint32:
             return e.take(x)
     tensor = e.number(x) if source.kind == "u" else e.whole(x)
-    if saturate and carrier(target) in FP8:
+    if saturate and storage_type(target) in FP8:
         largest = np.float32(ir.DataType(to).max)
         return e.op("CLAMP", e.cast(tensor, DType.FP32), min_val=-largest, max_val=largest)
     return tensor
@@ -41,11 +41,11 @@ def _negated(e: Lowering, x: ir.Value) -> Tensor | None:
     clip = producer(x, "Clip")
     if clip is None or e.result_type not in (np.int8, np.int16) or (sub := producer(clip.inputs[0], "Sub")) is None:
         return None
-    total, wide = inputs_of(sub)
+    total, operand = inputs_of(sub)
     bounds = scalar_of(input_at(clip, 1)), scalar_of(input_at(clip, 2))
-    if bounds != limits_of(e.result_type) or wide not in e.tensors or shape_of(wide) != e.result_shape:
+    if bounds != limits_of(e.result_type) or operand not in e.tensors or shape_of(operand) != e.result_shape:
         return None
-    zeros, source = scalar_of(total), e.narrowed(e.take(wide), carrier(e.result_type))
+    zeros, source = scalar_of(total), e.narrowed(e.take(operand), storage_type(e.result_type))
     if zeros is None or source is None:
         return None
     least, most = (-256, 254) if source.dtype is DType.INT8 else (0, 0)  # that two zero points can add up to

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import onnx_ir as ir
 
-from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier
+from bridge.backends.tosa.lowering import LOWERINGS, Lowering, storage_type
 from bridge.errors import UnsupportedError
 from bridge.hub.editing import graphs, walk
 from bridge.hub.marks import mark_of
@@ -60,7 +60,7 @@ def _declared(value: ir.Value) -> DType:
         return DType(f"int{mark.bits}")
     if dtype_of(value).itemsize == 8:
         raise UnsupportedError("TOSA 1.0 has no 64-bit type for its result")
-    return carrier(dtype_of(value))
+    return storage_type(dtype_of(value))
 
 
 @LOWERINGS.register("Unsupported")

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.tosa.blocks import FP8, dims, is_zero
-from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier
+from bridge.backends.tosa.lowering import LOWERINGS, Lowering, storage_type
 from bridge.hub.composites.resize import grids_of
 from bridge.hub.values import data_of, dtype_of, rank_of, sole_consumer
 from bridge.limits import grow
@@ -181,7 +181,7 @@ def _matmul(e: Lowering, x: ir.Value, y: ir.Value, *, input_zp: int = 0, weight_
         return e.shaped(e.op("REDUCE_SUM", products, axis=2))
     if first.dtype is DType.INT16 and second.dtype is DType.INT8 and not weight_zp:
         second = e.cast(second, DType.INT16)
-    to = _WIDER.get(first.dtype, DType.FP32 if first.dtype is DType.BF16 else carrier(e.result_type))
+    to = _WIDER.get(first.dtype, DType.FP32 if first.dtype is DType.BF16 else storage_type(e.result_type))
     zeros = e.zero_point(input_zp, first), e.zero_point(weight_zp, second)
     return e.shaped(e.op("MATMUL", first, second, *zeros, to=to))
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
-from bridge.backends.tosa.lowering import Findings, Lowering, carrier, half_range
+from bridge.backends.tosa.lowering import Findings, Lowering, half_range, storage_type
 from bridge.backends.tosa.naming import name_tensors
 from bridge.backends.tosa.overflow import note_overflow
 from bridge.errors import Blocker, InvalidModelError, UnsupportedError
@@ -17,15 +17,15 @@ from bridge.hub.shapes import inverse
 from bridge.hub.tensors import Port, State
 from bridge.hub.values import data_of, dtype_of, is_static, producer, shape_of, static_shape
 from bridge.passes.simplify import moves_data
+from bridge.tosa.checks import run_checks
 from bridge.tosa.graph import DType, Graph, Operator, Tensor
 from bridge.tosa.operators import OPERATORS
-from bridge.tosa.rules import check_rules
 from bridge.tosa.signatures import describe_types, mode
 from bridge.tosa.validation import validate
 
 
 def legalize(hub: Hub) -> tuple[Graph, list[Probe]]:
-    """For a hub that has been through `recipes.for_tosa`."""
+    """The TOSA graph of a hub that has been through `pipelines.for_tosa`, and its probes."""
     e, graph = Lowering(Findings()), hub.graph
     inputs = [_input(e, port, value) for port, value in zip(hub.inputs, graph.inputs, strict=False)]
     variables, names = {}, Names(reserved=["main"])  # in MLIR, variables and functions share their names
@@ -54,7 +54,7 @@ def _type_of(e: Lowering, role: str, port: Port) -> DType:
     try:
         if 0 in port.shape:
             raise UnsupportedError("TOSA has no empty tensors")
-        return DType(f"int{port.bits}") if port.bits else carrier(port.dtype)
+        return DType(f"int{port.bits}") if port.bits else storage_type(port.dtype)
     except UnsupportedError as error:
         e.findings.blockers.append(Blocker(role, port.name, "", str(error)))
         return DType.FP32
@@ -67,7 +67,7 @@ def _input(e: Lowering, port: Port, value: ir.Value) -> Tensor:
 
 
 def _outputs(e: Lowering, hub: Hub, inputs: list[Tensor]) -> dict[Tensor, Port]:
-    """Each gets a tensor of its own, to bear its name."""
+    """A tensor of its own for each output, to bear its name."""
     outputs: dict[Tensor, Port] = {}
     for port, value in zip(hub.outputs, hub.graph.outputs, strict=False):
         tensor = _output(e, port, value)
@@ -100,13 +100,13 @@ def _variable(e: Lowering, state: State, name: str, value: ir.Value) -> Tensor:
 
 
 def _illegal(graph: Graph, findings: Findings) -> list[Blocker]:
-    """Only now, since a lowering may emit what TOSA lacks and count on a later one to take it up."""
+    """The operators that TOSA does not allow. A lowering may emit one, and count on a later one to replace it."""
     blockers = []
     for op in (op for op in graph.main.all_operators() if op in findings.sources):
         try:
             if mode(op) not in OPERATORS[op.kind].modes:
                 raise UnsupportedError(f"it needs {op.kind} with {describe_types(op)}, which TOSA 1.0 does not define")
-            check_rules(op)
+            run_checks(op)
         except InvalidModelError as error:
             blockers.append(blocker(findings.sources[op], f"it is beyond what TOSA allows for {error}"))
         except UnsupportedError as error:
@@ -115,7 +115,7 @@ def _illegal(graph: Graph, findings: Findings) -> list[Blocker]:
 
 
 def _where_computed(e: Lowering, mark: Port, tensor: Tensor) -> tuple[Port, Tensor]:
-    """Readers may skip the steps that only rearrange a tensor, and verification must reach them all."""
+    """Readers may skip the operators that only rearrange a tensor, and verification must reach them all."""
     while (op := e.producer(tensor, "RESHAPE", "TRANSPOSE")) is not None:
         if op.kind == "TRANSPOSE" and moves_data(op.inputs[0].shape, op.attributes["perms"]):
             if mark.encoded_shape != tensor.shape:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.tosa.control import captured_by, parameters_for
-from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier
+from bridge.backends.tosa.lowering import LOWERINGS, Lowering, storage_type
 from bridge.errors import UnsupportedError
 from bridge.hub.folding import fold
 from bridge.hub.values import (
@@ -65,7 +65,7 @@ class _Loop:
         state.update((value, e.take(value)) for value in self.captured)
         for stack in self.stacks:
             rounds, *row = static_shape(stack)
-            zero = e.const(np.zeros((1, 1, 1)), carrier(dtype_of(stack)))
+            zero = e.const(np.zeros((1, 1, 1)), storage_type(dtype_of(stack)))
             state[stack] = e.tile(e.storable(zero), [1, rounds, math.prod(row)])
         if self.trips is not None and data_of(self.trips) is None:
             state["limit"] = e.reshape(e.whole(self.trips), [])
@@ -121,7 +121,7 @@ class _Loop:
 
 
 def _own_test(enters: ir.Value, starts: Sequence[ir.Value], body: ir.Graph) -> list[ir.Node] | None:
-    """The nodes that make a round's verdict from the new state, if the same steps make `enters` from the first.
+    """The nodes that make a round's verdict from the new state, if the same operators make `enters` from the first.
 
     A `while` of any source reaches the hub in that form, and so gets its condition back.
     """
@@ -138,13 +138,13 @@ def _own_test(enters: ir.Value, starts: Sequence[ir.Value], body: ir.Graph) -> l
     if any(value in needed and value not in first for value in body.inputs):
         return None
     for node in reversed(nodes):
-        if (twin := _twin(node, [first.get(value, value) for value in inputs_of(node)])) is None:
+        if (counterpart := _counterpart(node, [first.get(value, value) for value in inputs_of(node)])) is None:
             return None
-        first[node.outputs[0]] = twin
+        first[node.outputs[0]] = counterpart
     return nodes[::-1] if _are_equal(first.get(verdict, verdict), enters) else None
 
 
-def _twin(node: ir.Node, operands: list[ir.Value]) -> ir.Value | None:
+def _counterpart(node: ir.Node, operands: list[ir.Value]) -> ir.Value | None:
     """What `node` gives for these operands, where that is a constant or has been computed before the loop."""
     if subgraphs_of(node) or len(node.outputs) > 1 or None in node.inputs:
         return None

@@ -1,6 +1,6 @@
 """Walks the hub and hands each node to its lowering.
 
-TOSA's integers are signless and have no 64 bits, so a hub value is *carried* by a tensor of a type that TOSA has:
+TOSA's integers are signless and have no 64 bits, so a hub value is held in a *storage type*, which TOSA has:
 
 - int64 by its low 32 bits. Products keep those right, and so do sums that do not overflow (see `overflow.py`).
   Whatever needs the whole value needs a proven range.
@@ -28,7 +28,7 @@ from bridge.tosa.graph import DType, Operator, Tensor
 LOWERINGS = Registry("TOSA has no operator for {kind}, and bridge knows no way to compose one")
 
 _SPECIAL = (DType.INT4, DType.INT48)  # they travel in wider hub types, and few operators take them
-_CARRIERS: dict[str, DType] = {
+_STORAGE_TYPES: dict[str, DType] = {
     **{dtype.numpy.name: dtype for dtype in DType if dtype not in _SPECIAL},
     "uint8": DType.INT8,
     "uint16": DType.INT16,
@@ -36,12 +36,12 @@ _CARRIERS: dict[str, DType] = {
 }
 
 
-def carrier(dtype: np.dtype) -> DType:
-    if dtype.name not in _CARRIERS:
+def storage_type(dtype: np.dtype) -> DType:
+    if dtype.name not in _STORAGE_TYPES:
         raise UnsupportedError(
             f"it needs {dtype.name}, which TOSA lacks; export the model with other types, or without it"
         )
-    return _CARRIERS[dtype.name]
+    return _STORAGE_TYPES[dtype.name]
 
 
 def half_range(dtype: np.dtype) -> int:
@@ -61,7 +61,7 @@ class Findings:
 class Lowering(BlockBuilder):
     """What a lowering emits operators with: its first argument, `e`.
 
-    A lowering takes hub values, and returns tensors. Those are cast to the carriers of the node's results.
+    A lowering takes hub values, and returns tensors. Those are cast to the storage types of the node's results.
     """
 
     node: ir.Node
@@ -116,12 +116,14 @@ class Lowering(BlockBuilder):
         results = LOWERINGS.call(node.op_type, self, node.inputs, attributes_of(node))
         for value, tensor in zip(node.outputs, [results] if isinstance(results, Tensor) else results, strict=True):
             assert tensor.shape == shape_of(value), f"{origin_of(node)}: {node.op_type} gave {tensor.shape}"
-            self.tensors[value] = tensor if tensor.dtype in _SPECIAL else self.cast(tensor, carrier(dtype_of(value)))
+            self.tensors[value] = (
+                tensor if tensor.dtype in _SPECIAL else self.cast(tensor, storage_type(dtype_of(value)))
+            )
             if self.shifting and half_range(dtype_of(value)):
                 self.shifted.add(value)
 
     def follow(self, *values: ir.Value) -> None:
-        """For a node that only moves elements: it leaves them shifted if they come so."""
+        """Lets a node that only moves elements leave them shifted, if any of `values` comes shifted."""
         self.shifting = not self.shifted.isdisjoint(values)
 
     def shift_of(self, dtype: np.dtype) -> int:
@@ -129,13 +131,13 @@ class Lowering(BlockBuilder):
         return half_range(dtype) * self.shifting
 
     def take(self, value: ir.Value) -> Tensor:
-        """The tensor that carries `value`."""
+        """The tensor that holds `value`."""
         if 0 in shape_of(value):
             raise UnsupportedError("it reads an empty tensor, and TOSA has none")
         dtype, shift = dtype_of(value), self.shift_of(dtype_of(value))
         if (data := data_of(value)) is not None:
             moved = data ^ dtype.type(shift) if shift else data
-            return self.once((value, shift), lambda: self.const(moved, carrier(dtype), value.name or ""))
+            return self.once((value, shift), lambda: self.const(moved, storage_type(dtype), value.name or ""))
         tensor = self.tensors[value]
         if bool(shift) == (value in self.shifted):
             return tensor
@@ -149,7 +151,7 @@ class Lowering(BlockBuilder):
         return self.op("RESCALE", x, *one, *zeros, scale32=True, rounding_mode="SINGLE_ROUND", **flags)
 
     def whole(self, value: ir.Value) -> Tensor:
-        """As `take`, where the low 32 bits of a wider value will not do."""
+        """The tensor that holds all of `value`. Raises if it has only the low 32 bits of a wider one."""
         tensor, dtype = self.take(value), dtype_of(value)
         if tensor.dtype is DType.INT32 and not self.findings.ranges.fits(value, np.int32):
             raise UnsupportedError(f"TOSA has no {dtype.name}, and its values may not fit int32; cast them to int32")
@@ -161,8 +163,10 @@ class Lowering(BlockBuilder):
             return self.widened(self.whole(value))
         if (data := data_of(value)) is not None:
             return self.const(data, DType.INT32, value.name or "")
-        wide = self.cast(self.tensors[value], DType.INT32)
-        return self.offset(wide, half) if value in self.shifted else self.binary("BITWISE_AND", wide, 2 * half - 1)
+        as_int32 = self.cast(self.tensors[value], DType.INT32)
+        return (
+            self.offset(as_int32, half) if value in self.shifted else self.binary("BITWISE_AND", as_int32, 2 * half - 1)
+        )
 
     def as_in_source(self, *operands: Tensor) -> Sequence[Tensor]:
         """The first operands of a TOSA operator, in the narrow types that ONNX made the frontend widen."""
@@ -181,14 +185,16 @@ class Lowering(BlockBuilder):
         return narrow if np.array_equal(np.asarray(narrow.data).astype(x.data.dtype), x.data) else None
 
     def shaped(self, x: Tensor) -> Tensor:
-        """In the shape of the node's result."""
+        """`x` in the shape of the node's result."""
         return self.reshape(x, self.result_shape)
 
     def around(self, x: Tensor, axis: int) -> Tensor:
-        """With all the axes before `axis` merged into one, and all those after it."""
+        """`x` with all the axes before `axis` merged into one, and all those after it."""
         return self.reshape(x, [math.prod(dims(x)[:axis]), dims(x)[axis], -1])
 
 
 def _stand_in(value: ir.Value) -> Tensor:
-    """For the result of a refused node, so that the nodes after it can be tried."""
-    return Tensor("", _CARRIERS.get(dtype_of(value).name, DType.FP32), tuple(size or 1 for size in shape_of(value)))
+    """A placeholder for the result of a refused node, so that the nodes after it can be tried."""
+    return Tensor(
+        "", _STORAGE_TYPES.get(dtype_of(value).name, DType.FP32), tuple(size or 1 for size in shape_of(value))
+    )

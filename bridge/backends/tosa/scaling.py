@@ -7,13 +7,13 @@ import onnx_ir as ir
 
 from bridge.backends.tosa.blocks import NARROW, dims
 from bridge.backends.tosa.layers import ACCUMULATING
-from bridge.backends.tosa.lowering import LOWERINGS, Lowering, carrier, half_range
+from bridge.backends.tosa.lowering import LOWERINGS, Lowering, half_range, storage_type
 from bridge.hub.shapes import inverse
 from bridge.hub.values import dtype_of, limits_of
 from bridge.tosa.graph import DType, Operator, Tensor
 
 _MOVES = ("CONCAT", "RESHAPE", "SLICE", "TRANSPOSE")  # a RESCALE can go before these
-_STEPS_TO_AN_ACCUMULATOR = 6
+_MOST_MOVES_FROM_ACCUMULATOR = 6
 
 
 @LOWERINGS.register("Rescale")
@@ -44,11 +44,11 @@ def _rescale(
     adds_later = bool(output_zp) and target.itemsize > 1 and not gives_unsigned
     if adds_later and reads_unsigned:
         tensor, input_zp, reads_unsigned = e.offset(e.number(x), -input_zp), 0, False
-    dtype = DType.INT32 if adds_later else carrier(target)
+    dtype = DType.INT32 if adds_later else storage_type(target)
     zeros = e.zero_point(input_zp, tensor), e.const([0 if adds_later else output_zp], dtype)
     flags = {"rounding_mode": rounding, "input_unsigned": reads_unsigned, "output_unsigned": gives_unsigned}
     result = _Rescaler(e, zeros, flags).apply(tensor, e.take(multiplier), e.take(shift))
-    return _add_saturating(e, result, output_zp, carrier(target)) if adds_later else result
+    return _add_saturating(e, result, output_zp, storage_type(target)) if adds_later else result
 
 
 def _add_saturating(e: Lowering, x: Tensor, amount: int, to: DType) -> Tensor:
@@ -121,7 +121,7 @@ class _Rescaler:
         return e.reshape(scaled, dims(result)) if move.kind == "RESHAPE" else e.op("SLICE", scaled, *move.inputs[1:])
 
     def _is_accumulated(self, x: Tensor) -> bool:
-        for _ in range(_STEPS_TO_AN_ACCUMULATOR):
+        for _ in range(_MOST_MOVES_FROM_ACCUMULATOR):
             if (op := self.e.producer(x, *_MOVES)) is None:
                 break
             x = op.inputs[0]
@@ -133,7 +133,7 @@ def _table(e: Lowering, x: ir.Value, entries: ir.Value) -> Tensor:
     e.shifting = True
     tensor, table = e.take(x), e.take(entries)
     if table.dtype is tensor.dtype:
-        return e.op("TABLE", tensor, table, to=carrier(e.result_type))
+        return e.op("TABLE", tensor, table, to=storage_type(e.result_type))
     assert tensor.dtype is DType.INT8, "an int16 table has int16 entries"
     # TABLE gives 8 bits for 8 bits, so wider entries are gathered.
     places = e.reshape(e.offset(e.widened(tensor), 128), [1, -1])

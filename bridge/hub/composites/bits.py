@@ -32,17 +32,17 @@ def count_leading_zeros(b: Builder, x: ir.Value) -> ir.Value:
 
 
 def power_of_two(b: Builder, exponent: ir.Value) -> ir.Value:
-    """As int64."""
+    """`2**exponent` as int64."""
     return b.cast(b.op("BitShift", np.uint64(1), b.cast(exponent, np.uint64), direction="LEFT"), np.int64)
 
 
 def floor_divide(b: Builder, x: ir.Value, divisor: ir.Value) -> ir.Value:
-    """Div truncates toward zero, so the remainder goes first."""
+    """`x // divisor`. Div truncates toward zero, so the remainder is subtracted first."""
     return b.op("Div", b.op("Sub", x, b.op("Mod", x, divisor)), divisor)
 
 
 def divide_to_nearest(b: Builder, x: ir.Value, divisor: ir.Value) -> ir.Value:
-    """By a positive number, with ties away from zero: half the divisor is added that way, and Div truncates."""
+    """`x / divisor` for a positive divisor, rounded with ties away from zero."""
     return b.op("Div", b.op("Add", x, b.op("Mul", b.op("Sign", x), b.op("Div", divisor, 2))), divisor)
 
 
@@ -62,10 +62,10 @@ def _shift_right(b: Builder, x: ir.Value, amount: ir.Value, *, mode: str) -> ir.
         return _shift_unsigned(b, x, amount, "RIGHT")
     if dtype_of(x) == np.int64:
         return _shift_int64(b, x, amount, rounds=mode == "round")
-    wide, divisor = b.cast(x, np.int64), power_of_two(b, amount)
+    as_int64, divisor = b.cast(x, np.int64), power_of_two(b, amount)
     if mode == "round":
-        wide = b.op("Add", wide, b.op("Div", divisor, 2))
-    return b.cast(floor_divide(b, wide, divisor), dtype_of(x))
+        as_int64 = b.op("Add", as_int64, b.op("Div", divisor, 2))
+    return b.cast(floor_divide(b, as_int64, divisor), dtype_of(x))
 
 
 def _shift_int64(b: Builder, x: ir.Value, amount: ir.Value, *, rounds: bool) -> ir.Value:
@@ -81,7 +81,7 @@ def _shift_int64(b: Builder, x: ir.Value, amount: ir.Value, *, rounds: bool) -> 
 @EXPANSIONS.register("MulShift")
 def _mul_shift(b: Builder, x: ir.Value, y: ir.Value, *, shift: int) -> ir.Value:
     product = b.op("Mul", b.cast(x, np.int64), b.cast(y, np.int64))
-    # In two steps, since neither 2**63 nor the product plus its half need fit in int64.
+    # In two divisions, since neither 2**63 nor the product plus its half need fit in int64.
     halves = floor_divide(b, product, constant(1 << (shift - 1), np.int64))
     return b.cast(floor_divide(b, b.op("Add", halves, 1), constant(2, np.int64)), np.int32)
 

@@ -1,4 +1,4 @@
-"""Composites that some target runs as one layer, and ONNX spells as several."""
+"""Composites that some target runs as one layer, and ONNX expresses as several."""
 
 import numpy as np
 import onnx_ir as ir

@@ -168,7 +168,7 @@ def _conv_transpose(
     group: int,
     output_padding: Sequence[int] | None = None,
 ) -> ir.Value:
-    """A plain convolution, with the kernel flipped, of the input spread out by the strides."""
+    """An ordinary convolution, with the kernel flipped, of the input spread out by the strides."""
     kernel = static_shape(weight)[2:]
     spatial = len(kernel)
     reach = np.multiply(np.subtract(kernel, 1), dilations)
@@ -216,7 +216,7 @@ def _count_real(
 
 
 def _times_reciprocal(b: Builder, total: ir.Value, count: ir.Value) -> ir.Value:
-    """TOSA's `reciprocal_scale`, which in a large window can carry a mean across a tie."""
+    """TOSA's `reciprocal_scale`, which in a large window can move a mean across a tie."""
     above = power_of_two(b, b.op("Sub", 32, leading_zeros(b, b.cast(b.op("Sub", count, 1), np.int32))))
     product = b.op("Mul", total, b.op("Div", b.op("Mul", above, 2**30 + 1), count))
     return floor_divide(b, b.op("Add", product, b.op("Mul", above, 2**29)), b.op("Mul", above, 2**30))

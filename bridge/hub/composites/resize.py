@@ -67,9 +67,9 @@ def _as_standard(b: Builder, x: ir.Value, grids: Sequence[Grid], mode: str) -> i
         if not all(_repeats_each_input(grid, length) for grid, length in axes):
             return None
         return _resize(b, x, grids, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
-    for rule in ("half_pixel", "align_corners", "asymmetric"):
-        if all(_follows(rule, grid, length) for grid, length in axes):
-            return _resize(b, x, grids, mode="linear", coordinate_transformation_mode=rule)
+    for coordinate_mode in ("half_pixel", "align_corners", "asymmetric"):
+        if all(_follows(coordinate_mode, grid, length) for grid, length in axes):
+            return _resize(b, x, grids, mode="linear", coordinate_transformation_mode=coordinate_mode)
     return None
 
 
@@ -78,11 +78,11 @@ def _repeats_each_input(grid: Grid, length: int) -> bool:
     return not rest and np.array_equal(grid.nearest(length), np.arange(length).repeat(factor))
 
 
-def _follows(rule: str, grid: Grid, length: int) -> bool:
-    """Whether the grid has the positions that ONNX's rule gives. Past the border, all read the same."""
-    standard = ResizedAxis(length, grid.size, grid.size / length, rule).positions(np.float64)
-    ours, theirs = np.clip([grid.positions() / grid.unit, standard], 0, length - 1)
-    return np.allclose(ours, theirs, rtol=0, atol=1e-9)
+def _follows(coordinate_mode: str, grid: Grid, length: int) -> bool:
+    """Whether the grid has the positions that ONNX's coordinate mode gives. Past the border, all read the same."""
+    standard = ResizedAxis(length, grid.size, grid.size / length, coordinate_mode).positions(np.float64)
+    actual, expected = np.clip([grid.positions() / grid.unit, standard], 0, length - 1)
+    return np.allclose(actual, expected, rtol=0, atol=1e-9)
 
 
 def _resize(b: Builder, x: ir.Value, grids: Sequence[Grid], **attributes: str) -> ir.Value:

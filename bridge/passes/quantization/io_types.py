@@ -20,11 +20,11 @@ from bridge.hub.values import dtype_of, inputs_of, is_float, new_value, producer
 
 # Ties go away from zero, as in a QUANTIZE of the source.
 _AS_LITERT = Semantics(kernel=IntegerKernel("QuantizeLinear"))
-_ON_CODES = {"DequantizeLinear", "QuantizeLinear"}
+_QDQ = {"DequantizeLinear", "QuantizeLinear"}
 
 
 def float_interface(hub: Hub) -> None:
-    """Each input and output with a scale carries real numbers instead of codes; its port records the scale."""
+    """Each input and output with a scale holds real numbers instead of quantized ones; its port records the scale."""
     graph = hub.graph
     _require_scales(hub)
     for index, port in enumerate(hub.outputs):
@@ -37,14 +37,17 @@ def float_interface(hub: Hub) -> None:
             old, origin = graph.inputs[index], Origin("QUANTIZE", port.name, "the interface")
             readers, new = list(old.uses()), new_value(np.float32, shape_of(old))
             graph.inputs[index] = new
-            codes = quantize(Builder.after(new, origin, graph, _AS_LITERT), new, affine)
+            quantized = quantize(Builder.after(new, origin, graph, _AS_LITERT), new, affine)
             for node, position in readers:
-                node.replace_input_with(position, codes)
+                node.replace_input_with(position, quantized)
             hub.inputs[index] = _as_real(port, affine)
 
 
 def _require_scales(hub: Hub) -> None:
-    """Indices and flags are no quantized values. Nor, beside those that have scales, is what the model only casts."""
+    """Raises for a quantized port without a usable scale.
+
+    Indices and flags are not quantized. Nor, beside ports that have scales, is one that the model only casts.
+    """
     ends: list[tuple[Port, Sequence[ir.Node | None]]]
     ends = [(port, x.consumers()) for port, x in zip(hub.inputs, hub.graph.inputs, strict=False)]
     ends += [(port, [_maker(y)]) for port, y in zip(hub.outputs, hub.graph.outputs, strict=False)]
@@ -53,8 +56,8 @@ def _require_scales(hub: Hub) -> None:
         if not np.issubdtype(port.dtype, np.integer) or _affine_of_port(port):
             continue
         neighbours = {node.op_type for node in nodes if node}
-        is_plain = has_scales and neighbours <= {"Cast"}
-        if neighbours & _ON_CODES or (port.dtype.itemsize <= 2 and not is_plain):
+        is_only_cast = has_scales and neighbours <= {"Cast"}
+        if neighbours & _QDQ or (port.dtype.itemsize <= 2 and not is_only_cast):
             lack = "has more than 16 bits" if port.quantization else "the source states no single scale for it"
             raise UsageError(
                 f"--float-io cannot be honoured: {port.name!r} is {port.dtype.name}, and {lack}; "
@@ -64,26 +67,26 @@ def _require_scales(hub: Hub) -> None:
 
 def _maker(y: ir.Value) -> ir.Node | None:
     """The last node that does more to `y` than rearrange it."""
-    while (step := producer(y, *kinds.REARRANGING)) is not None:
-        y = inputs_of(step)[0]
+    while (move := producer(y, *kinds.REARRANGING)) is not None:
+        y = inputs_of(move)[0]
     return y.producer()
 
 
 def integer_interface(hub: Hub) -> None:
-    """An input that is only quantized, or an output that is only dequantized, carries the codes instead."""
+    """An input that is only quantized, or an output that is only dequantized, holds the quantized values instead."""
     graph = hub.graph
     for index, port in enumerate(hub.outputs):
-        if (found := _codes_of(graph.outputs[index])) is not None:
-            graph.outputs[index], hub.outputs[index] = found[0], _as_codes(port, found[1])
+        if (found := _quantized_source(graph.outputs[index])) is not None:
+            graph.outputs[index], hub.outputs[index] = found[0], _as_quantized(port, found[1])
     prune(graph)
     for index, port in enumerate(hub.inputs):
-        if (affine := _take_codes(graph.inputs[index])) is not None:
-            hub.inputs[index] = _as_codes(port, affine)
-    _require_codes(hub)
+        if (affine := _quantize_input(graph.inputs[index])) is not None:
+            hub.inputs[index] = _as_quantized(port, affine)
+    _require_quantized(hub)
 
 
-def _require_codes(hub: Hub) -> None:
-    """An input or output that the source does not quantize has no step to leave out, and may stay beside the others."""
+def _require_quantized(hub: Hub) -> None:
+    """Raises if a quantized port stayed float, or none became integer. One that the source leaves float may stay."""
     ends = [(port, _is_quantized(x)) for port, x in zip(hub.inputs, hub.graph.inputs, strict=False)]
     for port, y in zip(hub.outputs, hub.graph.outputs, strict=False):
         ends.append((port, (node := _maker(y)) is not None and node.op_type == "DequantizeLinear"))
@@ -118,22 +121,22 @@ def _per_tensor(node: ir.Node | None) -> Affine | None:
     return None if affine is None or affine.per_channel or affine.dtype.itemsize > 2 else affine
 
 
-def _codes_of(y: ir.Value) -> tuple[ir.Value, Affine] | None:
-    """The codes that `y` is dequantized from, rearranged as `y` is."""
-    steps = []
-    while (step := producer(y, *kinds.REARRANGING)) is not None:
-        steps.append(step)
-        y = inputs_of(step)[0]
+def _quantized_source(y: ir.Value) -> tuple[ir.Value, Affine] | None:
+    """The quantized values that `y` is dequantized from, rearranged as `y` is."""
+    moves = []
+    while (move := producer(y, *kinds.REARRANGING)) is not None:
+        moves.append(move)
+        y = inputs_of(move)[0]
     source = producer(y, "DequantizeLinear")
     if source is None or (affine := _per_tensor(source)) is None:
         return None
-    codes = Builder.at(source).owned(inputs_of(source)[0])
-    for step in reversed(steps):
-        (codes,) = Builder.at(step).in_type(step, [codes, *step.inputs[1:]], affine.dtype)
-    return codes, affine
+    quantized = Builder.at(source).owned(inputs_of(source)[0])
+    for move in reversed(moves):
+        (quantized,) = Builder.at(move).in_type(move, [quantized, *move.inputs[1:]], affine.dtype)
+    return quantized, affine
 
 
-def _take_codes(x: ir.Value) -> Affine | None:
+def _quantize_input(x: ir.Value) -> Affine | None:
     """Changes the type of an input, if all that reads it quantizes it alike."""
     reals, ends = [x], []
     for value in reals:  # it grows meanwhile
@@ -159,7 +162,7 @@ def _take_codes(x: ir.Value) -> Affine | None:
     return first
 
 
-def _as_codes(port: Port, affine: Affine) -> Port:
+def _as_quantized(port: Port, affine: Affine) -> Port:
     return dataclasses.replace(port, quantization=(float(affine.scale), affine.zero)).with_encoding(codes=affine.dtype)
 
 

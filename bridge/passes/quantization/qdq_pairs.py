@@ -14,7 +14,7 @@ _SEEN_THROUGH = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsquee
 
 
 def pair_up(hub: Hub) -> None:
-    """An operator that moves codes moves their real values instead, between a pair of its own. No value changes."""
+    """An operator that moves quantized values moves real ones instead, between a pair of its own. No value changes."""
     for node in walk(hub.graph):
         if node.op_type not in kinds.SELECTING or node.op_type == "Identity" or len(node.outputs) > 1:
             continue
@@ -29,7 +29,7 @@ def _move_reals(b: Builder, node: ir.Node) -> None:
     found = (affine_of(producer(operands[index], "QuantizeLinear")) for index in moved)
     if (affine := next(filter(None, found), None)) is None or affine.per_channel:
         return
-    if node.op_type == "Pad" and len(moved) == 1:  # its implied filler is the code 0, not the real 0
+    if node.op_type == "Pad" and len(moved) == 1:  # its implied filler is the quantized 0, not the real 0
         operands[2:3], moved = [constant(0, affine.dtype)], [0, 2]
     operands = [_real(b, x, affine) if x and index in moved else x for index, x in enumerate(operands)]
     (y,) = b.in_type(node, operands, FLOAT32)
@@ -47,5 +47,5 @@ def _close_pair(b: Builder, node: ir.Node) -> None:
 
 
 def _real(b: Builder, x: ir.Value, affine: Affine) -> ir.Value:
-    codes = data_of(x)
-    return constant(affine.real(codes)) if codes is not None and codes.ndim == 0 else dequantize(b, x, affine)
+    data = data_of(x)
+    return constant(affine.real(data)) if data is not None and data.ndim == 0 else dequantize(b, x, affine)

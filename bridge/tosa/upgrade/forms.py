@@ -108,12 +108,14 @@ def _logical_shift(rewriter: Rewriter, op: Operator) -> None:
     if not narrow or (count.data is not None and count.data.max(initial=0) < bits(value.dtype)):
         rewriter.keep(op)
         return
-    wide = rewriter.cast(op, value, DType.INT32)
+    as_int32 = rewriter.cast(op, value, DType.INT32)
     if op.kind == "LOGICAL_RIGHT_SHIFT":
-        mask = splat(op, "mask", 2 ** bits(value.dtype) - 1, wide)
-        wide = rewriter.add(op, "BITWISE_AND", [wide, mask], Tensor(f"{value.name}/bits", wide.dtype, wide.shape))
+        mask = splat(op, "mask", 2 ** bits(value.dtype) - 1, as_int32)
+        as_int32 = rewriter.add(
+            op, "BITWISE_AND", [as_int32, mask], Tensor(f"{value.name}/bits", as_int32.dtype, as_int32.shape)
+        )
     shifted = Tensor(f"{result.name}/int32", DType.INT32, result.shape)
-    rewriter.add(op, op.kind, [wide, rewriter.cast(op, count, DType.INT32)], shifted)
+    rewriter.add(op, op.kind, [as_int32, rewriter.cast(op, count, DType.INT32)], shifted)
     rewriter.add(op, "CAST", [shifted], result)
 
 

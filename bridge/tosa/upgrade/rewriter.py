@@ -57,12 +57,12 @@ def elements(op: Operator, name: str, values: Any, dtype: DType, unsigned: bool 
     if dtype.is_float or dtype is DType.BOOL:
         with np.errstate(all="ignore"):
             return np.array(values, np.float64).astype(dtype.numpy)
-    wide = np.array(values, np.int64)
+    as_int64 = np.array(values, np.int64)
     bounds = np.iinfo(dtype.numpy)
-    outside = wide[(wide < bounds.min) | (wide > (2 * bounds.max + 1 if unsigned else bounds.max))]
+    outside = as_int64[(as_int64 < bounds.min) | (as_int64 > (2 * bounds.max + 1 if unsigned else bounds.max))]
     if outside.size:
         raise broken(op, f"{name} {outside[0]} does not fit in {'u' * unsigned}{dtype.value}")
-    return wide.astype(dtype.numpy)
+    return as_int64.astype(dtype.numpy)
 
 
 def constant(op: Operator, name: str, values: Any, dtype: DType, unsigned: bool = False) -> Tensor:

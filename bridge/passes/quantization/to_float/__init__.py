@@ -1,6 +1,21 @@
 """Computes integer and QDQ graphs in float32: with the source's rounding, or with none.
 
 Where float32 cannot hold an operator's integers, the node stays as it is, with the reason in `stays_integer`.
+
+Each integer tensor becomes an `EmulatedInt`: a float32 tensor with a scale and an offset that are not applied yet, a
+range, and a bound on its error. An example, for an int8 input x that holds 100:
+
+    integer node            emitted           float   scale   offset   integer   range
+    a = Cast(x, int32)                        100     1       0        100       -128 to 127
+    b = a + 28                                100     1       28       128       -100 to 155
+    c = b * 3                                 100     3       84       384       -300 to 465
+    y = c * a               t = float + 28    128     3       0        384
+                            Mul(t, x)         12800   3       0        38400     -59520 to 59055
+    the output y            Mul(float, 3)     38400
+
+A constant addend or factor costs no operator until a product, a rounding or an output needs the true number. The
+ranges come from `hub.ranges`. They stay below 2**24 here, so every float is exact. For y * y they would not, and that
+node would be refused. A quantized result may be a quantization step off instead, which goes into its error bound.
 """
 
 from collections import Counter
@@ -23,10 +38,10 @@ from bridge.hub.values import (
     origin_of,
 )
 from bridge.passes.quantization.to_float import arithmetic, moving, rounding
-from bridge.passes.quantization.to_float.carrying import (
+from bridge.passes.quantization.to_float.emulation import (
     HANDLERS,
-    Carried,
-    Carrier,
+    EmulatedInt,
+    IntEmulator,
     is_integer,
 )
 from bridge.passes.quantization.to_float.ports import float_input, float_output, show_unsigned_ports
@@ -47,9 +62,9 @@ def is_quantized(node: ir.Node) -> bool:
 
 
 def without_rounding(hub: Hub) -> None:
-    """Quantized operators turn float. The interface and plain integer arithmetic keep their types."""
-    b = Carrier(hub.graph, rounds=False)
-    nodes = _carry(b, everything=False)
+    """Quantized operators turn float. The interface and unquantized integer arithmetic keep their types."""
+    b = IntEmulator(hub.graph, rounds=False)
+    nodes = _emulate(b, everything=False)
     if nodes:
         hub.note(_UNROUNDED)
     _finish(hub, b, nodes)
@@ -58,34 +73,34 @@ def without_rounding(hub: Hub) -> None:
 def to_float(hub: Hub, *, rounds: bool) -> None:
     """For a target without integers: the interface turns float too, and holds real values where a port has a scale."""
     show_unsigned_ports(hub)
-    b, graph = Carrier(hub.graph, rounds=rounds), hub.graph
+    b, graph = IntEmulator(hub.graph, rounds=rounds), hub.graph
     inputs = [value for value in graph.inputs if is_integer(value)]
     for index, value in enumerate(list(graph.inputs)):
         if is_integer(value):
             float_input(b, hub, index)
     hub.holds_integers |= bool(_compound_kernels(graph))
-    nodes = _carry(b, everything=True)
+    nodes = _emulate(b, everything=True)
     for index, value in enumerate(list(graph.outputs)):
-        if value in b.carried:
+        if value in b.emulated:
             float_output(b, hub, index)
-    results = [b.carried[value] for node in nodes for value in node.outputs]
-    hub.holds_integers |= bool(results) and (rounds or not any(c.is_quantized for c in results))
-    if any(c.is_quantized for c in results):
+    results = [b.emulated[value] for node in nodes for value in node.outputs]
+    hub.holds_integers |= bool(results) and (rounds or not any(ints.is_quantized for ints in results))
+    if any(ints.is_quantized for ints in results):
         hub.note(_NEAR_TIES if rounds else _UNROUNDED)
     _finish(hub, b, nodes, inputs)
 
 
-def _carry(b: Carrier, *, everything: bool) -> list[ir.Node]:
-    """Takes up the quantized operators and their readers, or with `everything` all that makes integers.
+def _emulate(b: IntEmulator, *, everything: bool) -> list[ir.Node]:
+    """Emulates the quantized operators and their readers, or with `everything` all that makes integers.
 
-    Returns the nodes whose results are now carried.
+    Returns the nodes whose results are now emulated.
     """
     nodes, rounds, compound = [], b.rounds, _compound_kernels(b.graph)
     for node in list(b.graph):
         is_compound = origin_of(node) in compound
         if node.graph is None or (is_compound and not everything):
             continue
-        is_wanted = node.op_type in _QUANTIZED or any(value in b.carried for value in inputs_of(node))
+        is_wanted = node.op_type in _QUANTIZED or any(value in b.emulated for value in inputs_of(node))
         if not (is_wanted or (everything and any(map(is_integer, node.outputs)))):
             continue
         b.rounds = rounds or is_compound
@@ -94,21 +109,21 @@ def _carry(b: Carrier, *, everything: bool) -> list[ir.Node]:
             editing.replace(node, [results])
         elif results is not None:
             nodes.append(node)
-            for value, c in zip(node.outputs, results, strict=True):
-                b.assign(value, c)
+            for value, ints in zip(node.outputs, results, strict=True):
+                b.assign(value, ints)
         elif everything:
             # The node will be refused. Its readers should not be, for want of a known range.
-            b.carried |= {y: Carried(_cast_after(y), 0, 1) for y in node.outputs if is_integer(y)}
+            b.emulated |= {y: EmulatedInt(_cast_after(y), 0, 1) for y in node.outputs if is_integer(y)}
     b.rounds = rounds
     return nodes
 
 
-def _float_form(b: Carrier, node: ir.Node, *, on_whole_numbers: bool) -> ir.Value | list[Carried] | None:
+def _float_form(b: IntEmulator, node: ir.Node, *, on_whole_numbers: bool) -> ir.Value | list[EmulatedInt] | None:
     """What the node's handler gives; None if it has none, or if that refuses."""
     b.visit(node)
     try:
         for value in inputs_of(node) if on_whole_numbers else ():
-            if value in b.carried and not b.carried[value].error:
+            if value in b.emulated and not b.emulated[value].error:
                 b.whole(value)
         if node.op_type not in HANDLERS:
             return None
@@ -116,7 +131,7 @@ def _float_form(b: Carrier, node: ir.Node, *, on_whole_numbers: bool) -> ir.Valu
     except UnsupportedError as error:
         add_hints(node, stays_integer=str(error))
         return None
-    return [results] if isinstance(results, Carried) else results
+    return [results] if isinstance(results, EmulatedInt) else results
 
 
 def _compound_kernels(graph: ir.Graph) -> set[Origin]:
@@ -132,8 +147,8 @@ def _cast_after(value: ir.Value) -> ir.Value:
     return Builder.after(value, Origin("interface", "input"), value.graph).cast(value, FLOAT32)
 
 
-def _finish(hub: Hub, b: Carrier, nodes: list[ir.Node], inputs: Sequence[ir.Value] = ()) -> None:
-    """What still reads an integer gets it back."""
+def _finish(hub: Hub, b: IntEmulator, nodes: list[ir.Node], inputs: Sequence[ir.Value] = ()) -> None:
+    """Removes the emulated nodes. A node that still reads one of their integers gets it by a Cast."""
     for node in reversed(nodes):
         if node.graph is not None:
             b.visit(node)
@@ -149,10 +164,10 @@ def _finish(hub: Hub, b: Carrier, nodes: list[ir.Node], inputs: Sequence[ir.Valu
     bound_outputs(hub)
 
 
-def _restore(b: Carrier, value: ir.Value) -> None:
+def _restore(b: IntEmulator, value: ir.Value) -> None:
     if value.uses() or value.is_graph_output():
-        c = b.carried[value]
-        integer = b.cast(b.linear(c if c.is_whole else b.rounded(c)), dtype_of(value))
+        ints = b.emulated[value]
+        integer = b.cast(b.linear(ints if ints.is_whole else b.rounded(ints)), dtype_of(value))
         if (cast := integer.producer()) is not None:
             add_hints(cast, is_whole=True)  # so that a backend need not truncate it
         editing.redirect(value, integer)

@@ -12,11 +12,11 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.resize import grid_resize, grids_of, image_size
 from bridge.hub.values import axes_of, data_of, dtype_of, scalar_of, shape_of, static_sizes
-from bridge.passes.quantization.to_float.carrying import (
+from bridge.passes.quantization.to_float.emulation import (
     HANDLERS,
     ROUNDING,
-    Carried,
-    Carrier,
+    EmulatedInt,
+    IntEmulator,
     computed,
     range_of,
     too_large,
@@ -24,71 +24,71 @@ from bridge.passes.quantization.to_float.carrying import (
 from bridge.passes.quantization.to_float.moving import move
 
 
-def wrapped(b: Carrier, c: Carried, dtype: np.dtype) -> Carried:
+def wrapped(b: IntEmulator, ints: EmulatedInt, dtype: np.dtype) -> EmulatedInt:
     """Keeps the low bits of what is too large for `dtype`."""
     low, high = range_of(dtype)
-    if low <= c.low and c.high <= high:
-        return c
-    if dtype.itemsize >= 4 or not c.is_exact:
-        raise too_large(c)
+    if low <= ints.low and ints.high <= high:
+        return ints
+    if dtype.itemsize >= 4 or not ints.is_exact:
+        raise too_large(ints)
     count = high - low + 1
-    turns = b.op("Floor", b.linear(c, 1 / count, -low / count))
-    value = b.op("Add", b.linear(c, 1, -c.offset), b.op("Mul", turns, -count))
-    return replace(c, value=value, scale=1.0, low=low, high=high)
+    turns = b.op("Floor", b.linear(ints, 1 / count, -low / count))
+    value = b.op("Add", b.linear(ints, 1, -ints.offset), b.op("Mul", turns, -count))
+    return replace(ints, value=value, scale=1.0, low=low, high=high)
 
 
-def _in_result_type(b: Carrier, c: Carried) -> Carried:
+def _in_result_type(b: IntEmulator, ints: EmulatedInt) -> EmulatedInt:
     """A signed sum that overflows 32 bits has no defined result."""
     dtype = dtype_of(b.result)
     if dtype.itemsize < 4 or dtype.kind == "u":
-        return wrapped(b, c, dtype)
+        return wrapped(b, ints, dtype)
     low, high = range_of(dtype)
-    return replace(c, low=max(c.low, low), high=min(c.high, high))
+    return replace(ints, low=max(ints.low, low), high=min(ints.high, high))
 
 
-def _number(b: Carrier, x: ir.Value, y: ir.Value) -> float | None:
+def _number(b: IntEmulator, x: ir.Value, y: ir.Value) -> float | None:
     """`y` as one number, unless its shape widens the result."""
     return scalar_of(y) if shape_of(x) == shape_of(b.result) else None
 
 
-def _negated(b: Carrier, c: Carried) -> Carried:
-    return replace(c, value=b.op("Neg", c.value), offset=-c.offset, low=-c.high, high=-c.low)
+def _negated(b: IntEmulator, ints: EmulatedInt) -> EmulatedInt:
+    return replace(ints, value=b.op("Neg", ints.value), offset=-ints.offset, low=-ints.high, high=-ints.low)
 
 
-def _sum(b: Carrier, kind: str, x: Carried, y: Carried) -> Carried:
+def _sum(b: IntEmulator, kind: str, x: EmulatedInt, y: EmulatedInt) -> EmulatedInt:
     sign, is_whole = 1 if kind == "Add" else -1, x.is_exact and y.is_exact
     scale = float(math.gcd(int(x.scale), int(y.scale))) if is_whole else max(x.scale, y.scale)
-    terms = [b.linear(c, 1 / scale, -c.offset / scale) for c in (x, y)]
+    terms = [b.linear(ints, 1 / scale, -ints.offset / scale) for ints in (x, y)]
     bounds = [p + sign * q for p, q in itertools.product((x.low, x.high), (y.low, y.high))]
     offset = x.offset + sign * y.offset
     return computed(b.op(kind, *terms), [x, y], bounds, scale=scale, offset=offset, error=x.error + y.error)
 
 
 @HANDLERS.register("Add")
-def _add(b: Carrier, x: ir.Value, y: ir.Value) -> Carried:
+def _add(b: IntEmulator, x: ir.Value, y: ir.Value) -> EmulatedInt:
     x, y = (y, x) if data_of(x) is not None else (x, y)
     number = _number(b, x, y)
     return _in_result_type(b, _sum(b, "Add", b.of(x), b.of(y)) if number is None else b.of(x).plus(number))
 
 
 @HANDLERS.register("Sub")
-def _subtract(b: Carrier, x: ir.Value, y: ir.Value) -> Carried:
+def _subtract(b: IntEmulator, x: ir.Value, y: ir.Value) -> EmulatedInt:
     number = _number(b, x, y)
     return _in_result_type(b, _sum(b, "Sub", b.of(x), b.of(y)) if number is None else b.of(x).plus(-number))
 
 
 @HANDLERS.register("Neg")
-def _negate(b: Carrier, x: ir.Value) -> Carried:
+def _negate(b: IntEmulator, x: ir.Value) -> EmulatedInt:
     return _in_result_type(b, _negated(b, b.of(x)))
 
 
 @HANDLERS.register("Abs")
-def _absolute(b: Carrier, x: ir.Value) -> Carried:
-    c = b.centred(x)
-    return _in_result_type(b, replace(c, value=b.op("Abs", c.value), low=0, high=c.span))
+def _absolute(b: IntEmulator, x: ir.Value) -> EmulatedInt:
+    ints = b.centred(x)
+    return _in_result_type(b, replace(ints, value=b.op("Abs", ints.value), low=0, high=ints.span))
 
 
-def product(b: Carrier, x: ir.Value, y: ir.Value) -> Carried:
+def product(b: IntEmulator, x: ir.Value, y: ir.Value) -> EmulatedInt:
     x, y = (y, x) if data_of(x) is not None else (x, y)
     if number := _number(b, x, y):
         return (b.of(x) if number > 0 else _negated(b, b.of(x))).times(abs(number))
@@ -99,12 +99,12 @@ def product(b: Carrier, x: ir.Value, y: ir.Value) -> Carried:
 
 
 @HANDLERS.register("Mul")
-def _multiply(b: Carrier, x: ir.Value, y: ir.Value) -> Carried:
+def _multiply(b: IntEmulator, x: ir.Value, y: ir.Value) -> EmulatedInt:
     return wrapped(b, product(b, x, y), dtype_of(x))
 
 
 @HANDLERS.register("ShiftLeft")
-def _shift_left(b: Carrier, x: ir.Value, amount: ir.Value) -> Carried:
+def _shift_left(b: IntEmulator, x: ir.Value, amount: ir.Value) -> EmulatedInt:
     if (bits := _number(b, x, amount)) is None:
         raise UnsupportedError("only a shift by one constant is a multiplication")
     return wrapped(b, b.of(x).times(2.0**bits), dtype_of(x))
@@ -115,18 +115,20 @@ def _count_along(x: ir.Value, axes: Sequence[int]) -> int:
 
 
 @HANDLERS.register("ReduceSum")
-def _reduce_sum(b: Carrier, x: ir.Value, *listed: ir.Value | None, **attributes: int) -> Carried:
+def _reduce_sum(b: IntEmulator, x: ir.Value, *listed: ir.Value | None, **attributes: int) -> EmulatedInt:
     if (axes := axes_of(b.source)) is None:
         raise UnsupportedError("its axes must be constant")
-    c, count = b.of(x), _count_along(x, axes)
-    is_mean = c.is_quantized and not b.rounds  # pooling is faster, and stays within 16-bit floats
-    value, total = b.op("ReduceMean" if is_mean else "ReduceSum", c.value, *listed, **attributes), c.times(count)
+    ints, count = b.of(x), _count_along(x, axes)
+    is_mean = ints.is_quantized and not b.rounds  # pooling is faster, and stays within 16-bit floats
+    value, total = b.op("ReduceMean" if is_mean else "ReduceSum", ints.value, *listed, **attributes), ints.times(count)
     fields: dict[str, Any] = {"offset": total.offset, "error": total.error, "is_whole": not is_mean}
-    result = computed(value, [c], (total.low, total.high), scale=total.scale if is_mean else c.scale, **fields)
+    result = computed(value, [ints], (total.low, total.high), scale=total.scale if is_mean else ints.scale, **fields)
     return _in_result_type(b, result)
 
 
-def _dot(value: ir.Value, x: Carried, weight: Carried, summed: Sequence[int], bias: Carried | None = None) -> Carried:
+def _dot(
+    value: ir.Value, x: EmulatedInt, weight: EmulatedInt, summed: Sequence[int], bias: EmulatedInt | None = None
+) -> EmulatedInt:
     """`summed` are the axes of `weight` that one result adds up."""
     if (data := data_of(weight.value)) is not None:
         gain = float(np.abs(data).sum(tuple(summed), np.float64).max()) * weight.scale
@@ -141,7 +143,7 @@ def _dot(value: ir.Value, x: Carried, weight: Carried, summed: Sequence[int], bi
 
 @HANDLERS.register("IntConv", "IntConvTranspose")
 def _conv(
-    b: Carrier,
+    b: IntEmulator,
     x: ir.Value,
     weight: ir.Value,
     bias: ir.Value | None = None,
@@ -149,7 +151,7 @@ def _conv(
     input_zp: int,
     weight_zp: int,
     **window: Any,
-) -> Carried:
+) -> EmulatedInt:
     kind, image, kernel = b.source.op_type.removeprefix("Int"), b.centred(x, input_zp), b.centred(weight, weight_zp)
     addend = None if bias is None else b.in_units(b.of(bias), image.scale * kernel.scale)
     value = b.op(kind, image.value, kernel.value, addend.value if addend else None, **window)
@@ -158,17 +160,21 @@ def _conv(
 
 
 @HANDLERS.register("IntMatMul")
-def _matmul(b: Carrier, x: ir.Value, y: ir.Value, *, input_zp: int, weight_zp: int) -> Carried:
+def _matmul(b: IntEmulator, x: ir.Value, y: ir.Value, *, input_zp: int, weight_zp: int) -> EmulatedInt:
     left, right = b.centred(x, input_zp), b.centred(y, weight_zp)
     return _dot(b.op("MatMul", left.value, right.value), left, right, [max(len(shape_of(y)) - 2, 0)])
 
 
 @HANDLERS.register("GridResize")
-def _grid_resize(b: Carrier, x: ir.Value, *, mode: str, **fields: Sequence[int]) -> Carried | list[Carried] | None:
+def _grid_resize(
+    b: IntEmulator, x: ir.Value, *, mode: str, **fields: Sequence[int]
+) -> EmulatedInt | list[EmulatedInt] | None:
     if mode == "nearest":
         return move(b, x, mode=mode, **fields)
-    c = b.of(x).times(math.prod(fields["units"]))
-    error = c.error + 4 * ROUNDING * max(image_size(x)) * (c.high - c.low)  # runtimes compute positions in float
-    value = grid_resize(b, c.value, grids_of(**fields), mode)
-    blurred = replace(c, value=value, error=error, is_whole=False)
+    ints = b.of(x).times(math.prod(fields["units"]))
+    error = ints.error + 4 * ROUNDING * max(image_size(x)) * (
+        ints.high - ints.low
+    )  # runtimes compute positions in float
+    value = grid_resize(b, ints.value, grids_of(**fields), mode)
+    blurred = replace(ints, value=value, error=error, is_whole=False)
     return b.rounded(blurred) if b.rounds and error < 0.5 else blurred

@@ -11,11 +11,11 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub import kinds
 from bridge.hub.values import FLOAT32, clip_limits, constant, data_of, dtype_of, scalar_of, shape_of
-from bridge.passes.quantization.to_float.carrying import (
+from bridge.passes.quantization.to_float.emulation import (
     HANDLERS,
     LARGEST_WHOLE,
-    Carried,
-    Carrier,
+    EmulatedInt,
+    IntEmulator,
     is_integer,
     range_of,
     too_large,
@@ -26,57 +26,57 @@ from bridge.passes.quantization.to_float.carrying import (
     *kinds.RESHAPES,
     *"DepthToSpace Expand Identity MaxPool ReduceMax ReduceMin Slice SpaceToDepth Split Tile Transpose".split(),  # noqa: SIM905
 )
-def move(b: Carrier, x: ir.Value, *rest: ir.Value | None, **attributes: Any) -> list[Carried] | None:
+def move(b: IntEmulator, x: ir.Value, *rest: ir.Value | None, **attributes: Any) -> list[EmulatedInt] | None:
     if any(dtype_of(value) != dtype_of(x) for value in b.source.outputs) or not is_integer(x):
         return None
-    c = b.of(x)
-    return [replace(c, value=value) for value in b.in_type(b.source, [c.value, *rest], FLOAT32)]
+    ints = b.of(x)
+    return [replace(ints, value=value) for value in b.in_type(b.source, [ints.value, *rest], FLOAT32)]
 
 
 @HANDLERS.register("Gather", "GatherElements", "GatherND")
-def _gather(b: Carrier, x: ir.Value, indices: ir.Value, **attributes: Any) -> list[Carried] | None:
-    if indices in b.carried:
+def _gather(b: IntEmulator, x: ir.Value, indices: ir.Value, **attributes: Any) -> list[EmulatedInt] | None:
+    if indices in b.emulated:
         b.whole(indices)
     return move(b, x, indices, **attributes)
 
 
 @HANDLERS.register("Resize")
-def _resize(b: Carrier, x: ir.Value, *rest: ir.Value | None, **attributes: Any) -> list[Carried] | None:
+def _resize(b: IntEmulator, x: ir.Value, *rest: ir.Value | None, **attributes: Any) -> list[EmulatedInt] | None:
     return move(b, x, *rest, **attributes) if attributes.get("mode", "nearest") == "nearest" else None
 
 
-def _aligned(b: Carrier, operands: Sequence[ir.Value]) -> list[Carried]:
+def _aligned(b: IntEmulator, operands: Sequence[ir.Value]) -> list[EmulatedInt]:
     """In the same units, which are those of the first that is not constant where that keeps the others whole."""
     parts = [b.of(x) for x in operands]
-    first = next((c for c in parts if data_of(c.value) is None), parts[0])
-    scale = first.scale if not first.is_whole or all(c.scale == first.scale for c in parts) else 1.0
-    offset = first.offset if all(c.offset == first.offset or not c.error for c in parts) else 0.0
-    return [b.in_units(c, scale, offset) for c in parts]
+    first = next((ints for ints in parts if data_of(ints.value) is None), parts[0])
+    scale = first.scale if not first.is_whole or all(ints.scale == first.scale for ints in parts) else 1.0
+    offset = first.offset if all(ints.offset == first.offset or not ints.error for ints in parts) else 0.0
+    return [b.in_units(ints, scale, offset) for ints in parts]
 
 
-def _one_of(value: ir.Value, parts: Sequence[Carried]) -> Carried:
+def _one_of(value: ir.Value, parts: Sequence[EmulatedInt]) -> EmulatedInt:
     """`value` takes each element from one of the aligned `parts`, so it has the worst of their bounds."""
-    fields = {name: max(getattr(c, name) for c in parts) for name in ("high", "error", "is_quantized", "steps")}
-    fields |= {name: min(getattr(c, name) for c in parts) for name in ("low", "relative_part", "is_whole")}
+    fields = {name: max(getattr(ints, name) for ints in parts) for name in ("high", "error", "is_quantized", "steps")}
+    fields |= {name: min(getattr(ints, name) for ints in parts) for name in ("low", "relative_part", "is_whole")}
     return replace(parts[0], value=value, **fields)
 
 
 @HANDLERS.register("Concat")
-def _concat(b: Carrier, *operands: ir.Value, axis: int) -> Carried:
+def _concat(b: IntEmulator, *operands: ir.Value, axis: int) -> EmulatedInt:
     parts = _aligned(b, operands)
-    return _one_of(b.op("Concat", *(c.value for c in parts), axis=axis), parts)
+    return _one_of(b.op("Concat", *(ints.value for ints in parts), axis=axis), parts)
 
 
 @HANDLERS.register("Pad")
 def _pad(
-    b: Carrier,
+    b: IntEmulator,
     x: ir.Value,
     amounts: ir.Value,
     filler: ir.Value | None = None,
     axes: ir.Value | None = None,
     *,
     mode: str = "constant",
-) -> Carried | list[Carried] | None:
+) -> EmulatedInt | list[EmulatedInt] | None:
     if mode != "constant" or not is_integer(x):
         return move(b, x, amounts, None, axes, mode=mode)
     parts = _aligned(b, [x, filler or constant(0, dtype_of(x))])
@@ -85,44 +85,44 @@ def _pad(
 
 
 @HANDLERS.register("Where")
-def _where(b: Carrier, condition: ir.Value, *operands: ir.Value) -> Carried:
+def _where(b: IntEmulator, condition: ir.Value, *operands: ir.Value) -> EmulatedInt:
     parts = _aligned(b, operands)
-    return _one_of(b.op("Where", condition, *(c.value for c in parts)), parts)
+    return _one_of(b.op("Where", condition, *(ints.value for ints in parts)), parts)
 
 
 @HANDLERS.register("Max", "Min")
-def _extreme(b: Carrier, *operands: ir.Value) -> Carried:
+def _extreme(b: IntEmulator, *operands: ir.Value) -> EmulatedInt:
     kind = b.source.op_type
     for x, y in (operands, operands[::-1]) if len(operands) == 2 else ():
         if (limit := scalar_of(y)) is not None and shape_of(x) == shape_of(b.result):
             low, high = range_of(dtype_of(x))
             return b.clip(b.of(x), *((limit, high) if kind == "Max" else (low, limit)))
     parts, pick = _aligned(b, operands), max if kind == "Max" else min
-    result = _one_of(b.op(kind, *(c.value for c in parts)), parts)
-    return replace(result, low=pick(c.low for c in parts), high=pick(c.high for c in parts))
+    result = _one_of(b.op(kind, *(ints.value for ints in parts)), parts)
+    return replace(result, low=pick(ints.low for ints in parts), high=pick(ints.high for ints in parts))
 
 
 @HANDLERS.register("Clip", "Relu")
-def _clip(b: Carrier, x: ir.Value, *given: ir.Value | None) -> Carried:
+def _clip(b: IntEmulator, x: ir.Value, *given: ir.Value | None) -> EmulatedInt:
     if (limits := clip_limits(b.source)) is None:
         raise UnsupportedError("the limits of integers must be constant")
     return b.clip(b.of(x), *limits)
 
 
 @HANDLERS.register(*kinds.COMPARISONS)
-def _compare(b: Carrier, *operands: ir.Value) -> ir.Value:
+def _compare(b: IntEmulator, *operands: ir.Value) -> ir.Value:
     """Large numbers that were rounded still compare rightly with small ones."""
-    for c, other in itertools.permutations(map(b.whole, operands)):
-        if c.error and other.span + abs(c.offset) >= LARGEST_WHOLE:
-            raise too_large(c)
-    return b.op(b.source.op_type, *(c.value for c in _aligned(b, operands)))
+    for ints, other in itertools.permutations(map(b.whole, operands)):
+        if ints.error and other.span + abs(ints.offset) >= LARGEST_WHOLE:
+            raise too_large(ints)
+    return b.op(b.source.op_type, *(ints.value for ints in _aligned(b, operands)))
 
 
 @HANDLERS.register("ArgMax")
-def _arg_max(b: Carrier, x: ir.Value, *, axis: int = 0, **attributes: int) -> Carried:
+def _arg_max(b: IntEmulator, x: ir.Value, *, axis: int = 0, **attributes: int) -> EmulatedInt:
     if (length := shape_of(x)[axis]) is None or length > LARGEST_WHOLE:
         raise UnsupportedError("float32 cannot count the elements of its axis")
     if is_integer(x):
-        c = b.of(x)
-        x = (b.exact(x) if c.error else c).value
-    return Carried(b.cast(b.op("ArgMax", x, axis=axis, **attributes), np.float32), 0, length - 1)
+        ints = b.of(x)
+        x = (b.exact(x) if ints.error else ints).value
+    return EmulatedInt(b.cast(b.op("ArgMax", x, axis=axis, **attributes), np.float32), 0, length - 1)

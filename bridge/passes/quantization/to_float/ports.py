@@ -1,4 +1,4 @@
-"""The inputs and outputs of a model whose integers are carried as floats."""
+"""The inputs and outputs of a model whose integers are emulated in float32."""
 
 from dataclasses import replace
 
@@ -14,10 +14,10 @@ from bridge.hub.refusals import placeholder
 from bridge.hub.semantics import PLAIN
 from bridge.hub.tensors import ErrorBound, Port
 from bridge.hub.values import FLOAT32, dtype_of, inputs_of, new_value, origin_of, producer, retype, shape_of
-from bridge.passes.quantization.to_float.carrying import (
+from bridge.passes.quantization.to_float.emulation import (
     LARGEST_WHOLE,
-    Carrier,
-    nearest,
+    IntEmulator,
+    as_float32,
     range_of,
     too_large,
 )
@@ -47,27 +47,27 @@ def show_unsigned_ports(hub: Hub) -> None:
 
 
 def _as_real(ports: list[Port], index: int) -> tuple[float, float]:
-    """The scale and the zero point that the blob of a port has, from now on. A state has no port."""
+    """Encodes a quantized port as real values, and returns its scale and zero point. A state has no port."""
     if index >= len(ports) or (quantization := ports[index].quantization) is None:
         return 1.0, 0
     ports[index] = ports[index].with_encoding(scale=quantization[0], zero_point=quantization[1])
     return quantization
 
 
-def float_input(b: Carrier, hub: Hub, index: int) -> None:
+def float_input(b: IntEmulator, hub: Hub, index: int) -> None:
     old = hub.graph.inputs[index]
     hub.graph.inputs[index] = new = new_value(FLOAT32, shape_of(old), old.name)
     bits = hub.inputs[index].bits if index < len(hub.inputs) else None
     low, high = (-(2.0 ** (bits - 1)), 2.0 ** (bits - 1) - 1) if bits else range_of(dtype_of(old))
-    c = nearest(new, low, high)
+    ints = as_float32(new, low, high)
     scale, zero_point = _as_real(hub.inputs, index)
     if (scale, zero_point) != (1, 0):
-        c = replace(c, scale=1 / scale, offset=float(zero_point), is_whole=False, is_quantized=True)
-        c = b.clip(b.rounded(c), c.low, c.high) if b.rounds and not c.error else c
-    b.carried[old] = c
+        ints = replace(ints, scale=1 / scale, offset=float(zero_point), is_whole=False, is_quantized=True)
+        ints = b.clip(b.rounded(ints), ints.low, ints.high) if b.rounds and not ints.error else ints
+    b.emulated[old] = ints
 
 
-def float_output(b: Carrier, hub: Hub, index: int) -> None:
+def float_output(b: IntEmulator, hub: Hub, index: int) -> None:
     old = hub.graph.outputs[index]
     node, mark = old.producer(), mark_of(old)
     b.before, b.semantics = None, PLAIN  # it builds at the end of the graph
@@ -76,14 +76,14 @@ def float_output(b: Carrier, hub: Hub, index: int) -> None:
     else:
         b.origin = Origin("interface", "output") if node is None else origin_of(node)
     try:
-        c = b.exact(old) if b.of(old).error else b.of(old)
-        if c.span > LARGEST_WHOLE:
-            raise too_large(c)
+        ints = b.exact(old) if b.of(old).error else b.of(old)
+        if ints.span > LARGEST_WHOLE:
+            raise too_large(ints)
     except UnsupportedError as error:
         reason = f"{error}; the ONNX and TOSA targets keep integers"
         hub.graph.outputs[index] = placeholder(b, [b.of(old).value], [(FLOAT32, shape_of(old))], reason)[0]
         return
     if (place := index - len(hub.outputs)) >= 0:
-        hub.states[place] = replace(hub.states[place], bound=ErrorBound(c.steps))
+        hub.states[place] = replace(hub.states[place], bound=ErrorBound(ints.steps))
     scale, zero_point = _as_real(hub.outputs, index)
-    hub.graph.outputs[index] = b.owned(b.linear(c, scale, -zero_point * scale))
+    hub.graph.outputs[index] = b.owned(b.linear(ints, scale, -zero_point * scale))

@@ -26,24 +26,26 @@ from bridge.hub.values import (
     sole_consumer,
 )
 from bridge.passes.quantization.to_float.arithmetic import product, wrapped
-from bridge.passes.quantization.to_float.carrying import (
+from bridge.passes.quantization.to_float.emulation import (
     HANDLERS,
     LARGEST_WHOLE,
     ROUNDING,
-    Carried,
-    Carrier,
+    EmulatedInt,
+    IntEmulator,
     is_integer,
     range_of,
     require_near,
 )
 
 _AWAY = 1 + ROUNDING  # makes Round take a tie away from zero
-_FINE = 2**18  # a wider int32 result only serves a later rounding, and its own is far below that one's step
+_FINE = (
+    2**18
+)  # a wider int32 result only serves a later rounding, and its own is far below that one's quantization step
 _FINEST_FIRST_ROUNDING = 15  # bits; float32 does not see one that is finer
 _LAZY_SCALES = 1 / 16, 16  # outside them, unrounded values would leave the range of 16-bit floats
 
 
-def _result_limits(b: Carrier) -> tuple[float, float]:
+def _result_limits(b: IntEmulator) -> tuple[float, float]:
     """Of the result's type, or of a Clip that follows: one clamp then serves both."""
     if (clip := sole_consumer(b.result, "Clip")) is not None and clip.inputs[0] is b.result:
         limits = clip_limits(clip)
@@ -53,68 +55,72 @@ def _result_limits(b: Carrier) -> tuple[float, float]:
     return range_of(dtype_of(b.result))
 
 
-def _scaled(b: Carrier, c: Carried, ratio: np.ndarray, zero_point: int = 0, extra_bits: npt.ArrayLike = 0) -> Carried:
-    """`c * ratio + zero_point`, saturated, with ties upward.
+def _scaled(
+    b: IntEmulator, ints: EmulatedInt, ratio: np.ndarray, zero_point: int = 0, extra_bits: npt.ArrayLike = 0
+) -> EmulatedInt:
+    """`ints * ratio + zero_point`, saturated, with ties upward.
 
     With `extra_bits` it rounds twice: to so many bits after the point, and then with ties away from zero.
     """
     low, high = (limit - zero_point for limit in _result_limits(b))
     if _is_one_factor(ratio) and ratio.flat[0].is_integer():
-        return b.clip(replace(c.times(float(ratio.flat[0])), is_quantized=True), low, high).plus(zero_point)
-    bounds = np.multiply.outer([c.low, c.high], ratio)
+        return b.clip(replace(ints.times(float(ratio.flat[0])), is_quantized=True), low, high).plus(zero_point)
+    bounds = np.multiply.outer([ints.low, ints.high], ratio)
     least, most = math.floor(bounds.min()), math.ceil(bounds.max())
     span = max(min(-least, -low), min(most, high))
-    error = max(c.error - c.relative_part, 0) * float(np.abs(ratio).max()) + span * ROUNDING
-    result = Carried(c.value, least, most, error=error, is_whole=False, is_quantized=True, steps=c.steps)
+    error = max(ints.error - ints.relative_part, 0) * float(np.abs(ratio).max()) + span * ROUNDING
+    result = EmulatedInt(ints.value, least, most, error=error, is_whole=False, is_quantized=True, steps=ints.steps)
     if span >= _FINE:
-        return b.clip(replace(_unrounded(b, c, ratio, result, (0, math.inf)), error=error + 0.75), low, high).plus(
+        return b.clip(replace(_unrounded(b, ints, ratio, result, (0, math.inf)), error=error + 0.75), low, high).plus(
             zero_point
         )
     require_near(result)
     if not b.rounds:
-        scales = (1, 1) if producer(c.value, "Add") else _LAZY_SCALES  # a weighted sum takes a factor for free
+        scales = (1, 1) if producer(ints.value, "Add") else _LAZY_SCALES  # a weighted sum takes a factor for free
         # Always, since the Clip also gives it a value of its own to mark.
-        result = b.clip(_unrounded(b, c, ratio, result, scales), low, high, always=True)
+        result = b.clip(_unrounded(b, ints, ratio, result, scales), low, high, always=True)
     else:
-        value, kind = _before_rounding(b, c, ratio, np.asarray(extra_bits), never_negative=max(low, least) >= 0)
+        value, kind = _before_rounding(b, ints, ratio, np.asarray(extra_bits), never_negative=max(low, least) >= 0)
         result = b.clip(replace(result, value=value), low, high)
         result = replace(result, value=b.op(kind, result.value), is_whole=True)
-    return replace(result, error=0.0, steps=max(c.steps, math.ceil(error + 0.75))).plus(zero_point)
+    return replace(result, error=0.0, steps=max(ints.steps, math.ceil(error + 0.75))).plus(zero_point)
 
 
 def _is_one_factor(ratio: np.ndarray) -> bool:
     return bool((ratio == ratio.flat[0]).all() and ratio.flat[0] > 0)
 
 
-def _unrounded(b: Carrier, c: Carried, ratio: np.ndarray, like: Carried, scales: Sequence[float]) -> Carried:
-    """`c * ratio`, with the bounds of `like`. It costs no operator if the new scale lies between the two `scales`."""
+def _unrounded(
+    b: IntEmulator, ints: EmulatedInt, ratio: np.ndarray, like: EmulatedInt, scales: Sequence[float]
+) -> EmulatedInt:
+    """`ints * ratio`, with the range of `like`. It costs no operator if the new scale lies between the two `scales`."""
     if not _is_one_factor(ratio):
-        return replace(like, value=b.linear(c, ratio))
-    lazy = c.times(float(ratio.flat[0]))
+        return replace(like, value=b.linear(ints, ratio))
+    lazy = ints.times(float(ratio.flat[0]))
     if scales[0] <= lazy.scale <= scales[1]:
         return replace(like, scale=lazy.scale, offset=lazy.offset)
     return replace(like, value=b.linear(lazy, 1, -lazy.offset), offset=lazy.offset)
 
 
 def _before_rounding(
-    b: Carrier, c: Carried, ratio: np.ndarray, extra_bits: np.ndarray, *, never_negative: bool
+    b: IntEmulator, ints: EmulatedInt, ratio: np.ndarray, extra_bits: np.ndarray, *, never_negative: bool
 ) -> tuple[ir.Value, str]:
     """The value to round, and the operator that does it."""
     rounded = ratio.astype(np.float32)
     if not (never_negative or extra_bits.any()) and ((ratio > rounded) & (np.frexp(rounded)[0] == 0.5)).all():
         # Just above a power of two, by less than float32 holds: that takes negative ties downward.
-        return b.op("Mul", b.linear(c, rounded), _AWAY), "Round"
+        return b.op("Mul", b.linear(ints, rounded), _AWAY), "Round"
     if never_negative or not extra_bits.any():
-        return b.linear(c, ratio, 0.5 + (extra_bits > 0) * 0.5 ** (extra_bits + 1)), "Floor"
+        return b.linear(ints, ratio, 0.5 + (extra_bits > 0) * 0.5 ** (extra_bits + 1)), "Floor"
     if extra_bits.min() > _FINEST_FIRST_ROUNDING:
-        return b.linear(c, ratio * _AWAY), "Round"
-    finer = b.op("Floor", b.linear(c, ratio * 2.0**extra_bits, 0.5))
-    return b.linear(Carried(finer, c.low, c.high), 0.5**extra_bits * _AWAY), "Round"
+        return b.linear(ints, ratio * _AWAY), "Round"
+    finer = b.op("Floor", b.linear(ints, ratio * 2.0**extra_bits, 0.5))
+    return b.linear(EmulatedInt(finer, ints.low, ints.high), 0.5**extra_bits * _AWAY), "Round"
 
 
 @HANDLERS.register("Rescale")
 def _rescale(
-    b: Carrier,
+    b: IntEmulator,
     x: ir.Value,
     multiplier: ir.Value,
     shift: ir.Value,
@@ -123,7 +129,7 @@ def _rescale(
     input_zp: int,
     output_zp: int,
     rounding: str,
-) -> Carried:
+) -> EmulatedInt:
     bits = required_data(shift, "shift").astype(np.int64)
     ratio = np.asarray(required_data(multiplier, "multiplier") * 0.5**bits)
     extra_bits = np.maximum(bits - 31, 0) * (rounding == "DOUBLE_ROUND")
@@ -131,118 +137,118 @@ def _rescale(
 
 
 @HANDLERS.register("MulShift")
-def _mul_shift(b: Carrier, x: ir.Value, y: ir.Value, *, shift: int) -> Carried:
-    c = product(b, x, y)
-    result = _scaled(b, c, np.asarray(0.5**shift))
-    return replace(result, is_quantized=c.is_quantized)
+def _mul_shift(b: IntEmulator, x: ir.Value, y: ir.Value, *, shift: int) -> EmulatedInt:
+    ints = product(b, x, y)
+    result = _scaled(b, ints, np.asarray(0.5**shift))
+    return replace(result, is_quantized=ints.is_quantized)
 
 
 @HANDLERS.register("ShiftRight")
-def _shift_right(b: Carrier, x: ir.Value, amount: ir.Value, *, mode: str) -> Carried:
-    c, ratio = b.of(x), np.asarray(0.5 ** required_data(amount, "shift"))
-    if shape_of(x) != shape_of(b.result) or (mode == "logical" and c.low < 0):
+def _shift_right(b: IntEmulator, x: ir.Value, amount: ir.Value, *, mode: str) -> EmulatedInt:
+    ints, ratio = b.of(x), np.asarray(0.5 ** required_data(amount, "shift"))
+    if shape_of(x) != shape_of(b.result) or (mode == "logical" and ints.low < 0):
         raise UnsupportedError("this shift is no division by a constant")
-    if mode == "round" and c.is_quantized and not c.is_exact:
-        return _scaled(b, c, ratio)
-    c, half = b.exact(x), 0.5 * (mode == "round")
-    if c.span >= LARGEST_WHOLE / 2:
+    if mode == "round" and ints.is_quantized and not ints.is_exact:
+        return _scaled(b, ints, ratio)
+    ints, half = b.exact(x), 0.5 * (mode == "round")
+    if ints.span >= LARGEST_WHOLE / 2:
         raise UnsupportedError("its integers need more than the 24 bits that float32 keeps")
-    bounds = np.floor(np.multiply.outer([c.low, c.high], ratio) + half)
-    value = b.op("Floor", b.linear(c, ratio, half))
-    return replace(c, value=value, scale=1.0, offset=0.0, low=float(bounds.min()), high=float(bounds.max()))
+    bounds = np.floor(np.multiply.outer([ints.low, ints.high], ratio) + half)
+    value = b.op("Floor", b.linear(ints, ratio, half))
+    return replace(ints, value=value, scale=1.0, offset=0.0, low=float(bounds.min()), high=float(bounds.max()))
 
 
 @HANDLERS.register("IntAveragePool")
-def _average_pool(b: Carrier, x: ir.Value, *, input_zp: int, output_zp: int, **window: Any) -> Carried:
-    c, nudge = b.of(x).plus(-input_zp), 8 * ROUNDING
+def _average_pool(b: IntEmulator, x: ir.Value, *, input_zp: int, output_zp: int, **window: Any) -> EmulatedInt:
+    ints, nudge = b.of(x).plus(-input_zp), 8 * ROUNDING
     if b.rounds:
-        c = b.in_units(c)
-    pooled = replace(c, value=b.op("AveragePool", c.value, **window), is_whole=False, is_quantized=True)
+        ints = b.in_units(ints)
+    pooled = replace(ints, value=b.op("AveragePool", ints.value, **window), is_whole=False, is_quantized=True)
     if b.rounds:
         # The nudge outweighs the error of the division, and must stay below the gap between a tie and the next mean.
-        is_safe = c.is_exact and 4 * nudge * c.span * math.prod(window["kernel_shape"]) < 1
+        is_safe = ints.is_exact and 4 * nudge * ints.span * math.prod(window["kernel_shape"]) < 1
         value = b.op("Round", b.op("Mul", pooled.value, 1 + nudge))
-        pooled = replace(pooled, value=value, is_whole=True, steps=max(c.steps, not is_safe))
+        pooled = replace(pooled, value=value, is_whole=True, steps=max(ints.steps, not is_safe))
     else:
         pooled = replace(pooled, steps=1)
     require_near(pooled)
     return b.clip(replace(pooled, error=0.0).plus(output_zp), *_result_limits(b))
 
 
-def _affine(b: Carrier) -> Affine:
+def _affine(b: IntEmulator) -> Affine:
     if (affine := affine_of(b.source)) is None:
         raise UnsupportedError("its scale must be a float32 constant, for the whole tensor or along one axis")
     return affine
 
 
 @HANDLERS.register("QuantizeLinear")
-def _quantize(b: Carrier, x: ir.Value, *parameters: ir.Value | None, **attributes: int) -> Carried:
+def _quantize(b: IntEmulator, x: ir.Value, *parameters: ir.Value | None, **attributes: int) -> EmulatedInt:
     affine = _affine(b)
     scale, zero_point = (each.astype(np.float64) for each in affine.spread(rank_of(x)))
-    real = Carried(x, -math.inf, math.inf, is_whole=False, is_quantized=True)
+    real = EmulatedInt(x, -math.inf, math.inf, is_whole=False, is_quantized=True)
     if affine.per_channel:
-        codes = replace(real, value=b.linear(real, 1 / scale))
-        codes = b.rounded(codes) if b.rounds else codes
-        codes = b.clip(replace(codes, value=b.linear(codes, 1, zero_point)), *_result_limits(b))
+        quantized = replace(real, value=b.linear(real, 1 / scale))
+        quantized = b.rounded(quantized) if b.rounds else quantized
+        quantized = b.clip(replace(quantized, value=b.linear(quantized, 1, zero_point)), *_result_limits(b))
     else:
-        codes = b.clip(real.times(1 / float(scale)).plus(affine.zero), *_result_limits(b))
-        codes = b.rounded(codes) if b.rounds else codes
-    return replace(codes, error=0.0, steps=1)
+        quantized = b.clip(real.times(1 / float(scale)).plus(affine.zero), *_result_limits(b))
+        quantized = b.rounded(quantized) if b.rounds else quantized
+    return replace(quantized, error=0.0, steps=1)
 
 
 @HANDLERS.register("DequantizeLinear")
-def _dequantize(b: Carrier, x: ir.Value, *parameters: ir.Value | None, **attributes: int) -> ir.Value:
+def _dequantize(b: IntEmulator, x: ir.Value, *parameters: ir.Value | None, **attributes: int) -> ir.Value:
     affine = _affine(b)
-    if (codes := data_of(x)) is not None:
-        return constant(affine.real(codes), name=x.name)
+    if (quantized := data_of(x)) is not None:
+        return constant(affine.real(quantized), name=x.name)
     scale, zero_point = (each.astype(np.float64) for each in affine.spread(rank_of(x)))
-    c = _as_number(b, x)
-    if c.is_whole and not affine.per_channel:  # the zero point goes first, so that zero stays exactly zero
-        return b.linear(b.in_units(c.plus(-affine.zero), c.scale), scale)
-    return b.linear(c, scale, -zero_point * scale)
+    ints = _as_number(b, x)
+    if ints.is_whole and not affine.per_channel:  # the zero point goes first, so that zero stays exactly zero
+        return b.linear(b.in_units(ints.plus(-affine.zero), ints.scale), scale)
+    return b.linear(ints, scale, -zero_point * scale)
 
 
-def _as_number(b: Carrier, x: ir.Value) -> Carried:
+def _as_number(b: IntEmulator, x: ir.Value) -> EmulatedInt:
     return b.whole(x) if b.of(x).error else b.of(x)
 
 
 @HANDLERS.register("RoundCast")
-def _round_cast(b: Carrier, x: ir.Value, *, to: int) -> Carried:
+def _round_cast(b: IntEmulator, x: ir.Value, *, to: int) -> EmulatedInt:
     return _from_float(b, b.op("Round", b.cast(x, np.float32)), saturates=True)
 
 
-def _from_float(b: Carrier, whole: ir.Value, *, saturates: bool) -> Carried:
+def _from_float(b: IntEmulator, whole: ir.Value, *, saturates: bool) -> EmulatedInt:
     dtype = dtype_of(b.result)
     if dtype.itemsize < 4 and saturates:
-        return b.clip(Carried(whole, -math.inf, math.inf), *_result_limits(b))
-    return Carried(whole, *range_of(dtype))
+        return b.clip(EmulatedInt(whole, -math.inf, math.inf), *_result_limits(b))
+    return EmulatedInt(whole, *range_of(dtype))
 
 
 @HANDLERS.register("Cast")
-def _cast(b: Carrier, x: ir.Value, *, to: int, saturate: int = 1) -> Carried | ir.Value | None:
+def _cast(b: IntEmulator, x: ir.Value, *, to: int, saturate: int = 1) -> EmulatedInt | ir.Value | None:
     new = dtype_of(b.result)
     if dtype_of(x) == np.bool_:
-        return Carried(b.cast(x, np.float32), 0, 1)
+        return EmulatedInt(b.cast(x, np.float32), 0, 1)
     if not (is_integer(x) or is_float(dtype_of(x))):
         return None  # fewer than 8 bits
     if is_float(dtype_of(x)):
         is_whole = producer(x, "Ceil", "Floor", "Round") is not None
         return _from_float(b, b.cast(x if is_whole else b.cast(x, np.int64), np.float32), saturates=False)
     if is_integer(b.result):
-        c, (low, high) = b.of(x), range_of(new)
-        return wrapped(b, c if (low <= c.low and c.high <= high) or new.itemsize >= 4 else b.whole(x), new)
+        ints, (low, high) = b.of(x), range_of(new)
+        return wrapped(b, ints if (low <= ints.low and ints.high <= high) or new.itemsize >= 4 else b.whole(x), new)
     if new.itemsize > 4 and b.of(x).span > LARGEST_WHOLE:
         return None
     return b.cast(b.linear(b.whole(x) if new == np.bool_ else _as_number(b, x)), new)
 
 
 @HANDLERS.register("Table")
-def _table(b: Carrier, x: ir.Value, table: ir.Value) -> Carried:
+def _table(b: IntEmulator, x: ir.Value, table: ir.Value) -> EmulatedInt:
     entries, first = required_data(table, "table").astype(np.int64), int(range_of(dtype_of(x))[0])
-    if dtype_of(x).itemsize > 1:  # interpolated now, for every int16 code
+    if dtype_of(x).itemsize > 1:  # interpolated now, for every int16 value
         entries = (entries[:-1, None] * 128 + np.diff(entries)[:, None] * np.arange(128)).ravel()
-    c = b.exact(x)
-    c = b.in_units(c, 1.0, c.offset)
-    entries = entries[int(c.low) - first : int(c.high) - first + 1]
-    value = lookup(b, c.value, entries.astype(np.float32), int(c.low - c.offset))
-    return Carried(value, float(entries.min()), float(entries.max()), is_quantized=True, steps=c.steps)
+    ints = b.exact(x)
+    ints = b.in_units(ints, 1.0, ints.offset)
+    entries = entries[int(ints.low) - first : int(ints.high) - first + 1]
+    value = lookup(b, ints.value, entries.astype(np.float32), int(ints.low - ints.offset))
+    return EmulatedInt(value, float(entries.min()), float(entries.max()), is_quantized=True, steps=ints.steps)

@@ -1,7 +1,7 @@
-"""Finds the fixed-point softmax that TOSA spells with some forty operators, and puts a float Softmax in its place.
+"""Finds the fixed-point softmax that TOSA expresses with some forty operators, and puts a float Softmax in its place.
 
-Its products need 64 bits, so a float target cannot follow it step by step. Exporters vary the spelling, so it is
-recognised by its outline alone, and then run: on probe inputs it must be within a step of its replacement.
+Its products need 64 bits, so a float target cannot follow its operators. Exporters vary them, so it is
+recognised by its outline alone, and then run: on probe inputs it must be within a quantization step of its replacement.
 """
 
 import dataclasses
@@ -38,7 +38,10 @@ _PROBE_ELEMENTS = 2**16
 
 def replace_integer_softmaxes(hub: Hub) -> None:
     for node in [node for node in hub.graph if node.op_type == "ReduceMax"]:
-        if node.graph is not None and (chain := _outline(node)) and (beta := _beta(chain)) and _agrees(chain, beta):
+        if node.graph is None or (chain := _outline(node)) is None:
+            continue
+        beta = _beta(chain)
+        if beta and _agrees(chain, beta):
             _substitute(chain, beta)
             hub.note("the integer softmax is computed in float, and may be one step off")
 
@@ -55,7 +58,7 @@ class _Chain:
 
 
 def _outline(maximum: ir.Node) -> _Chain | None:
-    """Elementwise steps on one int8 tensor, with a maximum and a sum along one axis, that nothing else reads."""
+    """Elementwise operators on one int8 tensor, with a maximum and a sum along one axis, that nothing else reads."""
     first, axes = producer(maximum.inputs[0], "Cast", "Rescale"), axes_of(maximum)
     if first is None or dtype_of(inputs_of(first)[0]) != np.int8 or not axes or len(axes) > 1:
         return None
@@ -82,12 +85,12 @@ def _fits(node: ir.Node, axes: list[int]) -> bool:
 
 
 def _run(nodes: Sequence[ir.Node], rows: np.ndarray) -> np.ndarray | None:
-    """The builder computes what it is given constants for."""
+    """The result of the chain `nodes` for the int8 `rows`, by constant folding."""
     b, known = Builder(new_graph(), origin_of(nodes[0])), {inputs_of(nodes[0])[0]: constant(rows, np.int8)}
     for node in nodes:
-        is_whole = node.op_type == "Table"
+        is_table = node.op_type == "Table"
         operands = [
-            x if x is None else known.get(x) or constant(data_of(x) if is_whole else scalar_of(x), dtype_of(x))
+            x if x is None else known.get(x) or constant(data_of(x) if is_table else scalar_of(x), dtype_of(x))
             for x in node.inputs[: 1 if node.op_type in kinds.REDUCTIONS else None]
         ]
         if node.domain == COMPOSITE_DOMAIN:
@@ -113,14 +116,15 @@ def _beta(chain: _Chain) -> float | None:
 
 
 def _agrees(chain: _Chain, beta: float) -> bool:
+    """Whether the chain is within a quantization step of a float softmax, on rows of every spread."""
     random, count = np.random.default_rng(0), max(8, min(512, _PROBE_ELEMENTS // chain.length))
     spreads = np.geomspace(1, 256, count).reshape(-1, 1)
     rows = np.floor(random.random((count, chain.length)) * spreads + random.random((count, 1)) * (256 - spreads)) - 128
     rows[::2, random.integers(chain.length)] = 127  # a clear winner
     powers = np.exp(beta * (rows - rows.max(1, keepdims=True)))
-    wanted = np.clip(np.rint(powers / powers.sum(1, keepdims=True) / _SHARES.scale) + _SHARES.zero, *_SHARES.limits)
-    got = _run(chain.nodes, rows)
-    return got is not None and bool(np.abs(got - wanted).max() <= 1)
+    expected = np.clip(np.rint(powers / powers.sum(1, keepdims=True) / _SHARES.scale) + _SHARES.zero, *_SHARES.limits)
+    actual = _run(chain.nodes, rows)
+    return actual is not None and bool(np.abs(actual - expected).max() <= 1)
 
 
 def _substitute(chain: _Chain, beta: float) -> None:

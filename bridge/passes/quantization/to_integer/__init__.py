@@ -1,7 +1,20 @@
 """Turns DequantizeLinear, a float operator and QuantizeLinear into integer arithmetic: that of LiteRT's kernels.
 
-For a source that runs those kernels the result is exact, and for any other it is within a step of each operator.
+For a source that runs those kernels the result is exact. For any other, each operator is within a quantization step.
 Run it before passes that rearrange the graph: it looks for the operators as the frontend left them.
+
+An example: a product of int8 tensors, with the scales and zero points in brackets.
+
+    before   y = Quantize[0.5, -10](Dequantize[0.5, 3](a) * Dequantize[0.25, 0](b))
+    after    y = Rescale(int32(a - 3) * int32(b), multiplier=2**30, shift=32, output_zp=-10)
+
+1. `groups.find_group` starts at the QuantizeLinear, and finds the Mul and its two quantized operands: a `QdqGroup`.
+2. The kernel that `KERNELS` has for Mul subtracts the zero points, and multiplies in int32.
+3. One unit of that product is 0.5 * 0.25, and one of the result is 0.5. So it is scaled by 0.25, or 2**30 / 2**32.
+
+For a = 13 and b = 7, the floats are 5 * 1.75 = 8.75, which is 17.5 steps; the tie goes to the even 18, and y = 8. The
+integers are 10 * 7 = 70, and 70 / 4 rounds up to 18 too. For b = 5 the tie is at 12.5, so the floats give y = 2 and
+the integers y = 3. That is the step by which a QDQ source may differ, and the mark of y gets it as its error bound.
 """
 
 from collections.abc import Callable, Collection
@@ -16,7 +29,7 @@ from bridge.hub.quantized import affine_of, bound_outputs
 from bridge.hub.semantics import IntegerKernel, semantics_of
 from bridge.hub.values import constant, data_of, inputs_of, origin_of
 from bridge.passes.quantization.to_integer import arithmetic, dynamic, linear, norms, softmax, tables, windows
-from bridge.passes.quantization.to_integer.layers import KERNELS, Layer, find_layer
+from bridge.passes.quantization.to_integer.groups import KERNELS, QdqGroup, find_group
 from bridge.passes.quantization.to_integer.signs import make_signed
 
 # The modules register their kernels as they are imported.
@@ -41,10 +54,10 @@ def to_integer(hub: Hub, *, keep: Collection[str] = (), wide: bool = False) -> N
     few kernels need to be exact; for any other, constants are dequantized too.
     """
 
-    def wanted(layer: Layer) -> bool:
-        return layer.kernel not in keep and not any(node.op_type in keep for node in layer.nodes)
+    def is_selected(group: QdqGroup) -> bool:
+        return group.kernel not in keep and not any(node.op_type in keep for node in group.nodes)
 
-    operators = _convert(hub, wanted, signed=True, wide=wide)
+    operators = _convert(hub, is_selected, signed=True, wide=wide)
     if wide:
         _round_dynamic_inputs(hub)
     else:
@@ -54,25 +67,25 @@ def to_integer(hub: Hub, *, keep: Collection[str] = (), wide: bool = False) -> N
 
 def as_source(hub: Hub) -> None:
     """Gives each operator the arithmetic that its source runs, be that integer or QDQ."""
-    _convert(hub, lambda layer: bool(layer.litert), signed=bool(_kernels(hub)), wide=True)
+    _convert(hub, lambda group: bool(group.litert), signed=bool(_kernels(hub)), wide=True)
     _round_dynamic_inputs(hub)
 
 
 def as_qdq(hub: Hub, *, keep: Collection[str] = (), wide: bool = False, rounds: bool = True) -> None:
     """Leaves QDQ all that a float operator can stand for, and the kernels in `keep`."""
 
-    def wanted(layer: Layer) -> bool:
-        return layer.litert is not None and layer.litert.integer_only and layer.kernel not in keep
+    def is_selected(group: QdqGroup) -> bool:
+        return group.litert is not None and group.litert.integer_only and group.kernel not in keep
 
     signed = any(kernel.integer_only and kernel.is_unsigned for kernel in _kernels(hub))
-    _convert(hub, wanted, signed=signed, wide=wide)
+    _convert(hub, is_selected, signed=signed, wide=wide)
     if wide and rounds:
         _round_dynamic_inputs(hub)
     if rounds and any(map(_is_left_qdq, walk(hub.graph))):
         hub.note("QDQ operators do not round as the source's kernels do; --quant exact gives the same bits")
 
 
-def _convert(hub: Hub, wanted: Callable[[Layer], bool], *, signed: bool, wide: bool) -> dict[Origin, str]:
+def _convert(hub: Hub, is_selected: Callable[[QdqGroup], bool], *, signed: bool, wide: bool) -> dict[Origin, str]:
     """Returns the source operator that each QuantizeLinear closed. In a QDQ source the two are different nodes."""
     operators: dict[Origin, str] = {}
     if not any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in walk(hub.graph)):
@@ -81,12 +94,12 @@ def _convert(hub: Hub, wanted: Callable[[Layer], bool], *, signed: bool, wide: b
         make_signed(hub.graph)
     steps: dict[Origin, float] = {}
     for node in walk(hub.graph):
-        layer = find_layer(node, wide=wide) if node.op_type == "QuantizeLinear" else None
-        if layer is None or not wanted(layer) or layer.kernel not in KERNELS:
+        group = find_group(node, has_64_bits=wide) if node.op_type == "QuantizeLinear" else None
+        if group is None or not is_selected(group) or group.kernel not in KERNELS:
             continue
-        if (result := KERNELS[layer.kernel](layer)) is not None:
-            steps[origin_of(node)], operators[origin_of(node)] = layer.steps, layer.origin.kind
-            replace(node, [layer.clamped(result, *layer.bounds)])
+        if (result := KERNELS[group.kernel](group)) is not None:
+            steps[origin_of(node)], operators[origin_of(node)] = group.steps, group.origin.kind
+            replace(node, [group.clamped(result, *group.bounds)])
     prune(hub.graph)
     for value, mark in marked_values(hub.graph):
         if mark.origin in steps:
@@ -120,9 +133,9 @@ def _dequantize_constants(hub: Hub) -> None:
         hub.note(f"dynamic-range {', '.join(kinds)} runs in float, without rounding its input to 8 bits")
     for node in walk(hub.graph):
         if node.op_type == "DequantizeLinear" and (affine := affine_of(node)) is not None:
-            codes = inputs_of(node)[0]
-            if (data := data_of(codes)) is not None:
-                replace(node, [constant(affine.real(data), name=codes.name)])
+            quantized = inputs_of(node)[0]
+            if (data := data_of(quantized)) is not None:
+                replace(node, [constant(affine.real(data), name=quantized.name)])
 
 
 def _report(hub: Hub, operators: dict[Origin, str]) -> None:

@@ -19,7 +19,7 @@ def round_input(node: ir.Node) -> None:
 
 
 def _or_one(b: Builder, span: ir.Value) -> ir.Value:
-    """An item of zeros has no range."""
+    """`span`, or 1 where it is 0: an item of zeros has no range to divide by."""
     return b.op("Where", b.op("Greater", span, 0), span, 1)
 
 
@@ -34,5 +34,5 @@ def _asymmetric(b: Builder, x: ir.Value, axes: list[int]) -> ir.Value:
     step = b.op("Div", _or_one(b, b.op("Sub", high, low)), 255)
     zero = b.cast(round_away(b, b.op("Sub", -128, b.op("Div", low, step))), np.float32)
     step = b.cast(step, np.float32)
-    codes = b.op("Add", round_away(b, b.op("Mul", x, b.op("Div", 1, step))), zero)  # the order decides the ties
-    return b.op("Mul", b.op("Sub", b.op("Clip", codes, -128, 127), zero), step)
+    quantized = b.op("Add", round_away(b, b.op("Mul", x, b.op("Div", 1, step))), zero)  # the order decides the ties
+    return b.op("Mul", b.op("Sub", b.op("Clip", quantized, -128, 127), zero), step)

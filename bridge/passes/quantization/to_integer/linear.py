@@ -8,36 +8,36 @@ from bridge.hub.composites.linear import int_conv, int_matmul
 from bridge.hub.composites.scaling import saturate
 from bridge.hub.requantize import INT32, by_parts, round_away, times
 from bridge.hub.values import constant, data_of, dtype_of, input_at, rank_of, shape_of
-from bridge.passes.quantization.to_integer.layers import Codes, Layer, on_codes
+from bridge.passes.quantization.to_integer.groups import QdqGroup, Quantized, integer_kernel
 
 _CHANNELS_AT_ONCE = 4096
 
 
-def _weights(b: Layer, axis: int) -> Codes | None:
-    """With one zero point, and scales along no axis but that of the result's channels."""
-    w = b.codes(1)
+def _weights(b: QdqGroup, axis: int) -> Quantized | None:
+    """The int8 weights, if they have one zero point, and scales along no axis but that of the result's channels."""
+    w = b.operand(1)
     if w is None or w.affine.dtype != np.int8 or (w.affine.zero_point != w.zero).any():
         return None
     return w if not w.affine.per_channel or w.affine.axis == axis % rank_of(w.value) else None
 
 
-def _bias(b: Layer, x: Codes, w: Codes, channels: int | None) -> ir.Value | None:
-    """In units of the sum, one for each channel. None if it has no such form."""
-    given, codes, unit = input_at(b.nodes[0], 2), b.codes(2), x.scale * w.scale
+def _bias(b: QdqGroup, x: Quantized, w: Quantized, channels: int | None) -> ir.Value | None:
+    """The bias in units of the integer sum, one for each channel. None if it has no such form."""
+    given, quantized, unit = input_at(b.nodes[0], 2), b.operand(2), x.scale * w.scale
     to = INT32 if x.affine.dtype == np.int8 else np.dtype(np.int64)
     if b.litert and b.litert.bias is not None:
         return constant(b.litert.bias, to)
-    if codes is not None and not codes.affine.zero_point.any() and np.allclose(codes.scale, unit, 1e-6, 0):
-        return b.cast(codes.value, to) if shape_of(codes.value) == (channels,) else None
-    real = np.zeros(1) if given is None else data_of(given if codes is None else codes.value)
+    if quantized is not None and not quantized.affine.zero_point.any() and np.allclose(quantized.scale, unit, 1e-6, 0):
+        return b.cast(quantized.value, to) if shape_of(quantized.value) == (channels,) else None
+    real = np.zeros(1) if given is None else data_of(given if quantized is None else quantized.value)
     if real is None or channels is None or real.ndim > 1:
         return None
-    whole = np.rint((real if codes is None else codes.affine.real(real)) / unit.astype(np.float64))
+    whole = np.rint((real if quantized is None else quantized.affine.real(real)) / unit.astype(np.float64))
     return constant(np.broadcast_to(whole, channels), to) if np.abs(whole).max() < 2**31 else None
 
 
-@on_codes("Conv", "ConvTranspose")
-def _conv(b: Layer, x: Codes) -> ir.Value | None:
+@integer_kernel("Conv", "ConvTranspose")
+def _conv(b: QdqGroup, x: Quantized) -> ir.Value | None:
     window, transposed = b.attributes, b.kernel == "ConvTranspose"
     window.pop("kernel_shape", None)
     if (w := _weights(b, 1 if transposed else 0)) is None or "output_shape" in window:
@@ -52,19 +52,19 @@ def _conv(b: Layer, x: Codes) -> ir.Value | None:
     if b.litert and b.litert.narrow_sum:
         total = times(b, total, 1)
     factor = b.gain(x.scale, w.scale)
-    return b.stored(total, factor.reshape([-1] + [1] * (rank_of(total) - 2)) if factor.ndim else factor)
+    return b.requantized(total, factor.reshape([-1] + [1] * (rank_of(total) - 2)) if factor.ndim else factor)
 
 
-@on_codes("MatMul")
-def _matmul(b: Layer, x: Codes) -> ir.Value | None:
-    if (w := _weights(b, -1) or b.plain(1)) is None or w.affine.dtype.itemsize > x.affine.dtype.itemsize:
+@integer_kernel("MatMul")
+def _matmul(b: QdqGroup, x: Quantized) -> ir.Value | None:
+    if (w := _weights(b, -1) or b.per_tensor_operand(1)) is None or w.affine.dtype.itemsize > x.affine.dtype.itemsize:
         return None
     total = int_matmul(b, x.value, b.cast(w.value, x.affine.dtype), input_zp=x.zero, weight_zp=w.zero)
-    return b.stored(total, b.gain(x.scale, w.scale))
+    return b.requantized(total, b.gain(x.scale, w.scale))
 
 
-@on_codes("Gemm")
-def _fully_connected(b: Layer, x: Codes) -> ir.Value | None:
+@integer_kernel("Gemm")
+def _fully_connected(b: QdqGroup, x: Quantized) -> ir.Value | None:
     given = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0} | b.attributes
     w = _weights(b, 1 - given["transB"])
     if w is None or (given["alpha"], given["beta"], given["transA"]) != (1, 1, 0):
@@ -73,7 +73,7 @@ def _fully_connected(b: Layer, x: Codes) -> ir.Value | None:
     if (bias := _bias(b, x, w, shape_of(rows)[0])) is None:
         return None
     zeros, factor = {"input_zp": x.zero, "weight_zp": w.zero}, b.gain(x.scale, w.scale)
-    if b.wide:
+    if b.has_64_bits:
         return _rounded_once(b, b.op("Add", int_matmul(b, x.value, b.transpose(rows, [1, 0]), **zeros), bias), factor)
     # As a convolution, since TOSA has no other way to add a bias to 48 bits.
     image, kernel = (b.reshape(value, [*shape_of(value), 1, 1]) for value in (x.value, rows))
@@ -82,13 +82,13 @@ def _fully_connected(b: Layer, x: Codes) -> ir.Value | None:
     return b.reshape(result, shape_of(result)[:2])
 
 
-def _rounded_once(b: Layer, total: ir.Value, factor: np.ndarray) -> ir.Value:
+def _rounded_once(b: QdqGroup, total: ir.Value, factor: np.ndarray) -> ir.Value:
     """The kernel multiplies in float64, with ties away from zero. Nearly always, some 31-bit multiplier agrees."""
     mantissa, exponent = fixed_point.split(factor)
     agrees = False
     if dtype_of(total) == INT32 and b.output.dtype == np.int8:
         mantissa, agrees = _matching_mantissa(factor, mantissa, exponent, b.output.zero)
-    if agrees or not b.wide:
+    if agrees or not b.has_64_bits:
         if not agrees:
             b.steps = 1 if dtype_of(total) == INT32 else 2
         return by_parts(b, total, mantissa, exponent, b.output.dtype, twice=False, output_zp=b.output.zero)
@@ -99,7 +99,10 @@ def _rounded_once(b: Layer, total: ir.Value, factor: np.ndarray) -> ir.Value:
 def _matching_mantissa(
     factor: np.ndarray, mantissa: np.ndarray, exponent: np.ndarray, zero: int
 ) -> tuple[np.ndarray, bool]:
-    """Both results only grow with the sum, so they are equal everywhere if they are around each of the 255 steps."""
+    """Mantissas that round every sum as the float64 `factor` does, and whether each channel has one.
+
+    Both results only grow with the sum, so they are equal everywhere if they are around each of their 255 jumps.
+    """
     best, found = mantissa.reshape(-1).copy(), np.zeros(mantissa.size, bool)
     factors, shifts = factor.reshape(-1, 1), np.clip(31 - exponent, 2, 62).reshape(-1, 1)
     for nudge in (0, 1, -1):
@@ -108,7 +111,7 @@ def _matching_mantissa(
             tried, real, shift = np.clip(best[chosen] + nudge, 0, 2**31 - 1), factors[chosen], shifts[chosen]
             edges = np.rint(np.clip((np.arange(-128, 127) - zero + 0.5) / real, 1 - 2**31, 2**31 - 2)).astype(np.int64)
             sums = np.concatenate([edges - 1, edges, edges + 1], axis=1)
-            ours = (sums * tried[:, None] + (1 << (shift - 1))) >> shift
-            same = (ours == fixed_point.round_away(sums * real)).all(axis=1)
+            fixed = (sums * tried[:, None] + (1 << (shift - 1))) >> shift
+            same = (fixed == fixed_point.round_away(sums * real)).all(axis=1)
             best[chosen[same]], found[chosen[same]] = tried[same], True
     return best.reshape(mantissa.shape), bool(found.all())

@@ -9,14 +9,14 @@ from bridge.hub.builder import Builder
 from bridge.hub.composites import bits
 from bridge.hub.fixed_point import number
 from bridge.hub.values import constant, rank_of, shape_of
-from bridge.passes.quantization.to_integer.layers import Codes, Layer, on_codes
+from bridge.passes.quantization.to_integer.groups import QdqGroup, Quantized, integer_kernel
 
 _DEEPEST = 2**29 // 255**2  # the kernel drops bits of a larger sum
 
 
-@on_codes("L2Normalization")
-def _l2_normalization(b: Layer, x: Codes) -> ir.Value | None:
-    if not b.wide or x.affine.dtype != np.int8 or (shape_of(x.value)[-1] or math.inf) > _DEEPEST:
+@integer_kernel("L2Normalization")
+def _l2_normalization(b: QdqGroup, x: Quantized) -> ir.Value | None:
+    if not b.has_64_bits or x.affine.dtype != np.int8 or (shape_of(x.value)[-1] or math.inf) > _DEEPEST:
         return None
     centred = b.centred(x)
     total = b.op("ReduceSum", b.op("Mul", centred, centred), [rank_of(centred) - 1])
@@ -28,7 +28,7 @@ def _l2_normalization(b: Layer, x: Codes) -> ir.Value | None:
         exponent = b.offset(exponent, 7)
     high = bits.mul_shift(b, bits.shift_left(b, centred, b.op("Max", exponent, 0)), mantissa, 31)
     size = bits.shift_right(b, b.op("Abs", high), b.op("Max", b.op("Neg", exponent), 0), "round")
-    return b.stored(b.op("Mul", b.op("Sign", centred), b.op("Where", b.op("Greater", total, 1), size, 128)), 1)
+    return b.requantized(b.op("Mul", b.op("Sign", centred), b.op("Where", b.op("Greater", total, 1), size, 128)), 1)
 
 
 def _inverse_sqrt(b: Builder, x: ir.Value) -> tuple[ir.Value, ir.Value]:

@@ -14,7 +14,7 @@ from bridge.hub.composites import bits, scaling
 from bridge.hub.fixed_point import halved, multiply, product, round_away, saturated, split
 from bridge.hub.requantize import centred, pick, times
 from bridge.hub.values import constant
-from bridge.passes.quantization.to_integer.layers import Codes, Layer, on_codes
+from bridge.passes.quantization.to_integer.groups import QdqGroup, Quantized, integer_kernel
 
 Array = np.ndarray
 
@@ -54,32 +54,32 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 }
 
 
-@on_codes(*_FUNCTIONS, "Copy")
-def _unary(b: Layer, x: Codes) -> ir.Value | None:
+@integer_kernel(*_FUNCTIONS, "Copy")
+def _unary(b: QdqGroup, x: Quantized) -> ir.Value | None:
     if x.affine.dtype != b.output.dtype:
         return None
     with np.errstate(all="ignore"):
         if x.affine.dtype == np.int16:
-            return _on_words(b, x) if b.litert else None
-        codes = np.arange(-128, 128) - x.zero
+            return _on_int16(b, x) if b.litert else None
+        levels = np.arange(-128, 128) - x.zero
         if b.litert and b.kernel in _OWN_ARITHMETIC:
-            entries = _OWN_ARITHMETIC[b.kernel](b, x, codes)
+            entries = _OWN_ARITHMETIC[b.kernel](b, x, levels)
         else:
-            real = _FUNCTIONS[b.kernel](codes.astype(np.float32) * x.scale, **b.attributes)
+            real = _FUNCTIONS[b.kernel](levels.astype(np.float32) * x.scale, **b.attributes)
             entries = round_away(real * (1 / b.output.scale)) if b.litert else np.rint(real / b.output.scale)
             b.steps = b.steps or int(_is_near_a_tie(real / b.output.scale))
     return scaling.table(b, x.value, constant(saturated(entries + b.output.zero, 8), np.int8))
 
 
 def _is_near_a_tie(steps: Array) -> bool:
-    """Then the last bit of C's library decides an entry, and LiteRT's table depends on the machine."""
+    """Whether the last bit of C's library decides an entry, so that LiteRT's table depends on the machine."""
     steps = np.abs(steps[np.abs(steps) < 256])
     return bool((np.abs(steps % 1 - 0.5) <= 2 * np.spacing(steps)).any())
 
 
-def _hard_swish(b: Layer, x: Codes, codes: Array) -> Array:
+def _hard_swish(b: QdqGroup, x: Quantized, levels: Array) -> Array:
     """In 16 bits: `x` on the result's scale, times a gate that saturates at -3 and 3."""
-    fine, fine_scale = codes << 7, x.scale / np.float32(128)
+    fine, fine_scale = levels << 7, x.scale / np.float32(128)
     (gain, gain_exponent), (slope, exponent) = split(fine_scale / b.output.scale), split(fine_scale / (3 / 32768))
     gate = product(saturated(fine << np.clip(exponent - 1, 0, 31), 16), fixed_point.shorten(slope), 16)
     gate = saturated(2 * gate, 16) if exponent > 0 else halved(gate, -exponent)
@@ -87,34 +87,34 @@ def _hard_swish(b: Layer, x: Codes, codes: Array) -> Array:
     return halved(np.sign(gated) * (np.abs(gated) >> 15) << max(gain_exponent, 0), max(-gain_exponent, 0))
 
 
-def _slopes(b: Layer, x: Codes) -> tuple[Array, Array]:
-    """Of LeakyRelu or Abs, above and below zero."""
+def _slopes(b: QdqGroup, x: Quantized) -> tuple[Array, Array]:
+    """The slopes of LeakyRelu or Abs above and below zero, from quantized input to quantized result."""
     alpha = np.float32(b.attributes.get("alpha", -1))
     return b.gain(x.scale), b.gain(x.scale, alpha)
 
 
-def _two_slopes(b: Layer, x: Codes, codes: Array) -> Array:
+def _two_slopes(b: QdqGroup, x: Quantized, levels: Array) -> Array:
     above, below = _slopes(b, x)
     if b.kernel == "Abs":
-        return multiply(np.abs(codes), *split(above))
-    negative = int(np.sign(below)) * multiply(codes, *split(abs(below)))
-    return np.where(codes < 0, negative, multiply(codes, *split(above)))
+        return multiply(np.abs(levels), *split(above))
+    negative = int(np.sign(below)) * multiply(levels, *split(abs(below)))
+    return np.where(levels < 0, negative, multiply(levels, *split(above)))
 
 
-def _rsqrt(b: Layer, x: Codes, codes: Array) -> Array:
-    root, root_exponent = fixed_point.inverse_sqrt(codes)
+def _rsqrt(b: QdqGroup, x: Quantized, levels: Array) -> Array:
+    root, root_exponent = fixed_point.inverse_sqrt(levels)
     mantissa, exponent = split(1 / np.float64(np.sqrt(x.scale) * b.output.scale))
-    return np.where(codes > 0, multiply(multiply(1, root, root_exponent + 20), mantissa, exponent - 20), 255)
+    return np.where(levels > 0, multiply(multiply(1, root, root_exponent + 20), mantissa, exponent - 20), 255)
 
 
-def _truncated_sqrt(b: Layer, x: Codes, codes: Array) -> Array:
-    return np.trunc(np.sqrt(np.maximum(codes, 0).astype(np.float32) * x.scale) / b.output.scale)
+def _truncated_sqrt(b: QdqGroup, x: Quantized, levels: Array) -> Array:
+    return np.trunc(np.sqrt(np.maximum(levels, 0).astype(np.float32) * x.scale) / b.output.scale)
 
 
-def _copy(b: Layer, x: Codes, codes: Array) -> Array:
+def _copy(b: QdqGroup, x: Quantized, levels: Array) -> Array:
     """How a uint8 concatenation brings a part to the result's scale."""
     factor = x.scale * (1 / b.output.scale)
-    return round_away((codes + x.zero + 128).astype(np.float32) * factor + np.float32(-x.zero - 128) * factor)
+    return round_away((levels + x.zero + 128).astype(np.float32) * factor + np.float32(-x.zero - 128) * factor)
 
 
 _OWN_ARITHMETIC = {
@@ -127,22 +127,22 @@ _OWN_ARITHMETIC = {
 }
 
 
-def _on_words(b: Layer, x: Codes) -> ir.Value | None:
+def _on_int16(b: QdqGroup, x: Quantized) -> ir.Value | None:
     if b.kernel in ("Sigmoid", "Tanh"):
         return pick(b, constant(_s_curve(float(x.scale), is_tanh=b.kernel == "Tanh")), centred(b, x.value, -(2**15)))
     if b.kernel == "Sqrt":
         entries = _truncated_sqrt(b, x, np.arange(-(2**15), 2**15) - x.zero) + b.output.zero
         return pick(b, constant(saturated(entries, 16), np.int16), centred(b, x.value, -(2**15)))
     if b.kernel == "Abs":
-        return b.stored(b.op("Abs", b.centred(x)), b.gain(x.scale))
+        return b.requantized(b.op("Abs", b.centred(x)), b.gain(x.scale))
     if b.kernel == "LeakyRelu":
-        (above, below), wide = _slopes(b, x), b.centred(x)
-        parts = times(b, b.op("Max", wide, 0), above), times(b, b.op("Min", wide, 0), abs(below))
-        return b.stored(b.op("Sub" if below < 0 else "Add", *parts), 1)
+        (above, below), operand = _slopes(b, x), b.centred(x)
+        parts = times(b, b.op("Max", operand, 0), above), times(b, b.op("Min", operand, 0), abs(below))
+        return b.requantized(b.op("Sub" if below < 0 else "Add", *parts), 1)
     return _sampled(b, x) if b.kernel in ("Exp", "Gelu", "Log", "Rsqrt") else None
 
 
-def _sampled(b: Layer, x: Codes) -> ir.Value:
+def _sampled(b: QdqGroup, x: Quantized) -> ir.Value:
     """An int16 kernel that interpolates a table of its function."""
     b.steps = int(b.kernel == "Gelu")  # C's erfc and tanh are a bit or two off, and 16 bits show that
     lowest, highest = b.output.limits
@@ -153,30 +153,30 @@ def _sampled(b: Layer, x: Codes) -> ir.Value:
         return np.where(real > 0, function(real), edge) if b.kernel in ("Log", "Rsqrt") else function(real)
 
     source, target = (affine.real(np.array(affine.limits)) for affine in (x.affine, b.output))
-    return b.stored(interpolated(b, x.value, samples(defined, source, target)), 1)
+    return b.requantized(interpolated(b, x.value, samples(defined, source, target)), 1)
 
 
 def samples(function: Callable[[Array], Array], source: Array, target: Array) -> Array:
     """513 points of `function` over all of int16, each moved so that its segment's error is spread to both sides.
 
-    `source` and `target` hold what the lowest and the highest code stand for, in the type that the kernel computes in.
+    `source` and `target` hold what the lowest and the highest int16 stand for, in the kernel's own float type.
     """
     low, high = source
-    step, gain = (high - low) / 512, 65536 / np.ptp(target)
-    places = low + np.arange(513, dtype=source.dtype) * step
-    ends, middles = function(places) * gain, round_away(function(places[:-1] + step / 2) * gain)
+    spacing, gain = (high - low) / 512, 65536 / np.ptp(target)
+    places = low + np.arange(513, dtype=source.dtype) * spacing
+    ends, middles = function(places) * gain, round_away(function(places[:-1] + spacing / 2) * gain)
     starts = round_away(ends[:-1])
     moved = starts - np.nan_to_num(round_away((round_away((ends[1:] + starts) / 2) - middles) / 2))
     return saturated(np.append(moved, round_away(function(np.array([high])) * gain)), 16).astype(np.int16)
 
 
 def interpolated(b: Builder, x: ir.Value, entries: Array) -> ir.Value:
-    """As int32."""
+    """The int16 `x` looked up in a table of 513 `entries`, rounded to the entries' units, as int32."""
     return bits.shift_right(b, scaling.table(b, x, constant(entries)), constant(7, np.int32), "round")
 
 
 def _s_curve(scale: float, *, is_tanh: bool) -> Array:
-    """For every int16 code. Both kernels interpolate one table of the logistic function, in steps of 1/24."""
+    """Sigmoid or Tanh of every int16 value. Both interpolate one table of the logistic function, at spacing 1/24."""
     factor, shift = scale * 4096 * 3, 0
     unshifted = (3, 6) if is_tanh else (3,)  # the factors of the scales that the kernel takes as they are
     while factor not in unshifted and factor <= 32767 / 2 and shift <= 30:

@@ -12,11 +12,11 @@ from bridge.hub.composites.resize import Grid, grid_resize, grids_of, image_size
 from bridge.hub.composites.scaling import rescale, round_cast
 from bridge.hub.requantize import by_parts
 from bridge.hub.values import axes_of, constant, dtype_of, rank_of, shape_of
-from bridge.passes.quantization.to_integer.layers import Codes, Layer, on_codes
+from bridge.passes.quantization.to_integer.groups import QdqGroup, Quantized, integer_kernel
 
 
-@on_codes("AveragePool")
-def _average_pool(b: Layer, x: Codes) -> ir.Value | None:
+@integer_kernel("AveragePool")
+def _average_pool(b: QdqGroup, x: Quantized) -> ir.Value | None:
     spatial = rank_of(x.value) - 2
     given = {"strides": [1] * spatial, "pads": [0] * 2 * spatial} | b.attributes
     window = {name: given.pop(name) for name in ("kernel_shape", "strides", "pads")}
@@ -24,13 +24,13 @@ def _average_pool(b: Layer, x: Codes) -> ir.Value | None:
     usual = given.items() <= {"ceil_mode": 0, "auto_pad": "NOTSET"}.items()
     if counts_padding or not usual or not x.affine.equals(b.output):
         return None
-    # Ties go away from the code 0, not from the zero point.
+    # Ties go away from the quantized value 0, not from the zero point.
     origin = -128 if b.litert and b.litert.is_unsigned else 0
     return int_average_pool(b, x.value, input_zp=origin, output_zp=origin, **window)
 
 
-@on_codes("ReduceMean", "ReduceSum", "GlobalAveragePool")
-def _reduce(b: Layer, x: Codes) -> ir.Value | None:
+@integer_kernel("ReduceMean", "ReduceSum", "GlobalAveragePool")
+def _reduce(b: QdqGroup, x: Quantized) -> ir.Value | None:
     axes = list(range(2, rank_of(x.value))) if b.kernel == "GlobalAveragePool" else axes_of(b.nodes[0])
     if not axes:
         return None
@@ -44,19 +44,19 @@ def _reduce(b: Layer, x: Codes) -> ir.Value | None:
     return by_parts(b, total, mantissa, exponent, b.output.dtype, twice=bool(b.litert), output_zp=b.output.zero)
 
 
-@on_codes("GridResize")
-def _grid_resize(b: Layer, x: Codes) -> ir.Value:
+@integer_kernel("GridResize")
+def _grid_resize(b: QdqGroup, x: Quantized) -> ir.Value:
     fields = b.attributes
     mode = fields.pop("mode")
     grids = grids_of(**fields)
     units = math.prod(grid.unit for grid in grids) if mode == "linear" else 1
     factor = b.gain(x.scale) / units
     b.steps = int(mode == "linear" or not x.affine.equals(b.output))
-    return b.stored(grid_resize(b, x.value, grids, mode), factor, x.zero * units)
+    return b.requantized(grid_resize(b, x.value, grids, mode), factor, x.zero * units)
 
 
-@on_codes("Bilinear")
-def _bilinear(b: Layer, x: Codes) -> ir.Value | None:
+@integer_kernel("Bilinear")
+def _bilinear(b: QdqGroup, x: Quantized) -> ir.Value | None:
     if b.litert is None or (grids := b.litert.grids) is None:
         return None
     units = math.prod(grid.unit for grid in grids)
@@ -67,19 +67,19 @@ def _bilinear(b: Layer, x: Codes) -> ir.Value | None:
     if dtype_of(total) == np.int32:
         # The 1 that is added moves no value across a half, but takes ties away from zero. Unsigned ones go upward.
         return rescale(b, total, np.int32(2**30 + (not unsigned)), np.int8(30 + shift), b.output.dtype)
-    if not b.wide:
+    if not b.has_64_bits:
         b.steps = 1
-        return b.stored(total, 1 / units)
+        return b.requantized(total, 1 / units)
     return b.cast(divide_to_nearest(b, total, constant(units, np.int64)), b.output.dtype)
 
 
-def _in_float32(b: Layer, x: Codes, grids: list[Grid]) -> ir.Value:
-    """The uint8 kernel works in float32. Where that is inexact, only the same steps give the same result."""
+def _in_float32(b: QdqGroup, x: Quantized, grids: list[Grid]) -> ir.Value:
+    """The uint8 kernel works in float32. Where that is inexact, only the same operations give the same result."""
     sides = []
     for grid, length in zip(grids, image_size(x.value), strict=True):
         half = np.float32(0.5 * bool(b.litert and b.litert.half_pixel))
-        step = np.float32(grid.step) / np.float32(grid.unit)
-        places = (np.arange(grid.size, dtype=np.float32) + half) * step - half
+        stride = np.float32(grid.step) / np.float32(grid.unit)
+        places = (np.arange(grid.size, dtype=np.float32) + half) * stride - half
         low, high = np.clip([np.floor(places), np.ceil(places)], 0, length - 1)
         sides.append([(low.astype(np.int64), 1 - (places - low)), (high.astype(np.int64), places - low)])
     image = b.offset(b.cast(x.value, np.float32), 128)

@@ -1,4 +1,4 @@
-"""The specification's rules beyond shapes and type combinations: zero points, flags, constants and nested blocks."""
+"""The specification's checks beyond shapes and type combinations: zero points, flags, constants and nested blocks."""
 
 from collections.abc import Callable
 
@@ -7,13 +7,13 @@ from bridge.tosa.graph import DType, Operator, Tensor
 from bridge.tosa.signatures import broken, named_inputs, require
 
 
-def check_rules(op: Operator) -> None:
+def run_checks(op: Operator) -> None:
     """For an operator whose operands and attributes fit its signature."""
     for operand, tensor in named_inputs(op):
         if operand.name.endswith("_zp"):
             _zero_point(op, operand.name, tensor)
-    if op.kind in _RULES:
-        _RULES[op.kind](op)
+    if op.kind in _CHECKS:
+        _CHECKS[op.kind](op)
 
 
 def match_lists(op: Operator, first_name: str, first: list[Tensor], second_name: str, second: list[Tensor]) -> None:
@@ -74,8 +74,10 @@ def _rescale(op: Operator) -> None:
     narrow = {source.dtype, op.outputs[0].dtype} <= {DType.INT8, DType.INT16}
     require(op, narrow or not unsigned, "with an unsigned side, input and output should both have 8 or 16 bits")
     require(op, source.shape or not flags["per_channel"], f"per_channel needs a channel axis in {source.name!r}")
-    wanted = DType.INT32 if scale32 else DType.INT16
-    require(op, multiplier.dtype is wanted, f"multiplier {multiplier.name!r} should be {wanted.value}, as scale32 says")
+    expected = DType.INT32 if scale32 else DType.INT16
+    require(
+        op, multiplier.dtype is expected, f"multiplier {multiplier.name!r} should be {expected.value}, as scale32 says"
+    )
     channels = source.shape[-1:] if flags["per_channel"] else (1,)
     for name, tensor in (("multiplier", multiplier), ("shift", shift)):
         fits = compatible(tensor.shape, channels) and compatible(tensor.shape, multiplier.shape)
@@ -106,7 +108,7 @@ def _while_loop(op: Operator) -> None:
     _condition(op, condition.outputs[0])
 
 
-_RULES: dict[str, Callable[[Operator], None]] = {
+_CHECKS: dict[str, Callable[[Operator], None]] = {
     "CLAMP": _clamp,
     "MUL": _mul,
     "TABLE": _table,

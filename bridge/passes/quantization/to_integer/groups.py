@@ -1,4 +1,4 @@
-"""Finds the float operators between DequantizeLinear and QuantizeLinear, and holds the table of integer kernels."""
+"""QDQ groups, which are float operators between DequantizeLinear and QuantizeLinear, and the table of their kernels."""
 
 import math
 from collections.abc import Callable
@@ -25,11 +25,13 @@ from bridge.hub.values import (
     producer,
 )
 
-# A kernel takes a Layer, and returns its result as codes, or None if it has no integer form for this one.
+# A kernel takes a QdqGroup, and returns its quantized result, or None if it has no integer form for this group.
 KERNELS = Registry("{kind} has no integer kernel")
 
 
-class Codes(NamedTuple):
+class Quantized(NamedTuple):
+    """Quantized values, with the scale and zero point that give them their real meaning."""
+
     value: ir.Value
     affine: Affine
 
@@ -42,17 +44,17 @@ class Codes(NamedTuple):
         return self.affine.zero
 
 
-class Layer(Builder):
-    """One quantized operator. It builds in front of its QuantizeLinear, `end`."""
+class QdqGroup(Builder):
+    """One quantized operator in QDQ form, and a builder that emits in front of its QuantizeLinear, `end`."""
 
-    def __init__(self, end: ir.Node, output: Affine, nodes: list[ir.Node], *, wide: bool) -> None:
+    def __init__(self, end: ir.Node, output: Affine, nodes: list[ir.Node], *, has_64_bits: bool) -> None:
         assert isinstance(end.graph, ir.Graph)
         super().__init__(end.graph, origin_of(nodes[-1] if nodes else end), end, semantics_of(end))
         self.end, self.output, self.nodes = end, output, nodes
-        self.wide = wide  # the target computes in int64 and float64
+        self.has_64_bits = has_64_bits  # the target computes in int64 and float64
         self.litert = semantics_of(end).kernel  # None if the source is QDQ itself
         self.bounds = -math.inf, math.inf  # of an activation after `nodes`
-        self.steps = 0 if self.litert else 1  # how far the integer form may be from the source
+        self.steps = 0 if self.litert else 1  # quantization steps between the integer form and the source
 
     @property
     def kernel(self) -> str:
@@ -64,28 +66,28 @@ class Layer(Builder):
     def attributes(self) -> dict[str, Any]:
         return attributes_of(self.nodes[-1])
 
-    def codes(self, index: int = 0) -> Codes | None:
+    def operand(self, index: int = 0) -> Quantized | None:
         """An operand of the first float operator, before it was dequantized."""
         node = producer(input_at(self.nodes[0] if self.nodes else self.end, index), "DequantizeLinear")
         affine = affine_of(node)
-        return None if node is None or affine is None else Codes(inputs_of(node)[0], affine)
+        return None if node is None or affine is None else Quantized(inputs_of(node)[0], affine)
 
-    def plain(self, index: int = 0) -> Codes | None:
-        """Codes that most kernels take: 8 or 16 signed bits, as the result has, and one scale."""
-        codes = self.codes(index)
-        if codes is None or codes.affine.per_channel or self.output.per_channel:
+    def per_tensor_operand(self, index: int = 0) -> Quantized | None:
+        """An operand as most kernels take it. It and the result must be int8 or int16, each with one scale."""
+        operand = self.operand(index)
+        if operand is None or operand.affine.per_channel or self.output.per_channel:
             return None
-        return codes if {codes.affine.dtype.name, self.output.dtype.name} <= {"int8", "int16"} else None
+        return operand if {operand.affine.dtype.name, self.output.dtype.name} <= {"int8", "int16"} else None
 
     def gain(self, *scales: npt.ArrayLike) -> np.ndarray:
-        """From the product of `scales` to the result's scale, in float64 as the kernels have it."""
+        """The product of `scales` divided by the result's scale, in float64 as the kernels have it."""
         return np.asarray(math.prod(np.asarray(scale, np.float64) for scale in scales) / np.float64(self.output.scale))
 
-    def centred(self, x: Codes, shift: int = 0) -> ir.Value:
+    def centred(self, x: Quantized, shift: int = 0) -> ir.Value:
         return centred(self, x.value, x.zero, shift)
 
-    def stored(self, x: ir.Value, real: npt.ArrayLike, input_zp: int = 0) -> ir.Value:
-        """`x * real` as the codes of the result. QuantizeLinear itself rounds only once."""
+    def requantized(self, x: ir.Value, real: npt.ArrayLike, input_zp: int = 0) -> ir.Value:
+        """`x * real` as the quantized values of the result. QuantizeLinear itself rounds only once."""
         zeros = {"input_zp": input_zp, "output_zp": self.output.zero}
         return times(self, x, real, self.output.dtype, twice=bool(self.litert), **zeros)
 
@@ -96,13 +98,15 @@ class Layer(Builder):
         return y if limits == self.output.limits else self.op("Clip", y, *limits)
 
 
-def on_codes(*kinds: str, operands: int = 1) -> Callable[[Callable[..., ir.Value | None]], Any]:
-    """Registers a kernel that takes so many `Layer.plain` operands after the layer."""
+def integer_kernel(*kinds: str, operands: int = 1) -> Callable[[Callable[..., ir.Value | None]], Any]:
+    """Registers a kernel that takes the group and so many of its `per_tensor_operand`s."""
 
     def add(kernel: Callable[..., ir.Value | None]) -> Any:
-        def run(b: Layer) -> ir.Value | None:
-            found = [b.plain(index) for index in range(operands)]
-            return None if any(codes is None for codes in found) else kernel(b, *found)
+        def run(b: QdqGroup) -> ir.Value | None:
+            found = [b.per_tensor_operand(index) for index in range(operands)]
+            if any(operand is None for operand in found):
+                return None
+            return kernel(b, *found)
 
         KERNELS.register(*kinds)(run)
         return kernel
@@ -110,27 +114,28 @@ def on_codes(*kinds: str, operands: int = 1) -> Callable[[Callable[..., ir.Value
     return add
 
 
-def find_layer(end: ir.Node, *, wide: bool) -> Layer | None:
-    """The operator that the QuantizeLinear `end` closes. One that only quantizes has no nodes."""
+def find_group(end: ir.Node, *, has_64_bits: bool) -> QdqGroup | None:
+    """The group that the QuantizeLinear `end` closes. One that only quantizes has no nodes."""
     if (output := affine_of(end)) is None:
         return None
     if semantics_of(end).kernel:
-        return Layer(end, output, _of_one_source(end), wide=wide)
+        return QdqGroup(end, output, _of_one_source(end), has_64_bits=has_64_bits)
     last = inputs_of(end)[0].producer()
-    bounds = None if last is None or output.per_channel or _reads_codes(last) else clip_limits(last)
-    main = inputs_of(last)[0].producer() if last is not None and bounds else last
-    if main is None or main.graph is not end.graph or not _reads_codes(main):
-        return Layer(end, output, [], wide=wide)
-    layer = Layer(end, output, [main], wide=wide)
-    layer.bounds = bounds or layer.bounds
-    return layer
+    main, bounds = last, None
+    if last is not None and not output.per_channel and not _reads_dequantized(last) and (bounds := clip_limits(last)):
+        main = inputs_of(last)[0].producer()  # `last` is its activation
+    if main is None or main.graph is not end.graph or not _reads_dequantized(main):
+        return QdqGroup(end, output, [], has_64_bits=has_64_bits)
+    group = QdqGroup(end, output, [main], has_64_bits=has_64_bits)
+    group.bounds = bounds or group.bounds
+    return group
 
 
 def _floats(node: ir.Node) -> list[ir.Value]:
     return [value for value in inputs_of(node) if is_float(dtype_of(value)) and data_of(value) is None]
 
 
-def _reads_codes(node: ir.Node) -> bool:
+def _reads_dequantized(node: ir.Node) -> bool:
     return bool(_floats(node)) and all(producer(value, "DequantizeLinear") for value in _floats(node))
 
 
