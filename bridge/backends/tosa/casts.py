@@ -5,6 +5,9 @@ import onnx_ir as ir
 
 from bridge.backends.tosa.blocks import FP8
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering, storage_type
+from bridge.backends.tosa.overflow import (
+    wrapping_cast,
+)
 from bridge.errors import UnsupportedError
 from bridge.hub.values import dtype_of, input_at, inputs_of, is_float, limits_of, producer, scalar_of, shape_of
 from bridge.tosa.graph import DType, Tensor
@@ -28,12 +31,19 @@ def _cast(e: Lowering, x: ir.Value, *, to: int, saturate: int = 1) -> Tensor:
 
 
 def _truncate(e: Lowering, x: Tensor) -> Tensor:
-    """TOSA's CAST rounds to nearest."""
-    if e.result_type == np.uint32:
-        raise UnsupportedError("TOSA cannot cast floats to uint32; cast them to int32")
+    """Floats as integers, rounded toward zero. TOSA's CAST rounds to nearest."""
     if not e.producer(x, "CEIL", "FLOOR"):
         x = e.select(e.binary("GREATER", 0, x), e.op("CEIL", x), e.op("FLOOR", x))
-    return e.cast(x, DType.INT32)
+    return wrapping_cast(e, x) if _may_exceed_int32(e, x) else e.cast(x, DType.INT32)
+
+
+def _may_exceed_int32(e: Lowering, x: Tensor) -> bool:
+    """Whether the integers that the node at hand makes of the floats `x` may lie beyond int32. No valid index does."""
+    result = e.node.outputs[0]
+    if e.findings.ranges.fits(result, np.int32) or x.dtype in (DType.FP16, *FP8):
+        return False
+    is_index = [node.op_type.startswith(("Gather", "Scatter")) and position == 1 for node, position in result.uses()]
+    return not is_index or not all(is_index)
 
 
 def _negated(e: Lowering, x: ir.Value) -> Tensor | None:
@@ -57,7 +67,7 @@ def _negated(e: Lowering, x: ir.Value) -> Tensor | None:
 
 @LOWERINGS.register("RoundCast")
 def _round_cast(e: Lowering, x: ir.Value, *, to: int) -> Tensor:
-    if e.result_type.kind == "i":
+    if e.result_type.kind == "i" and not _may_exceed_int32(e, e.take(x)):
         return e.take(x)
     if e.result_type.itemsize > 2:
         raise UnsupportedError(f"TOSA cannot round floats to {e.result_type.name}; round them to int32")

@@ -8,6 +8,12 @@ import onnx_ir as ir
 from bridge.backends.tosa.blocks import NARROW
 from bridge.backends.tosa.layers import with_bias
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering
+from bridge.backends.tosa.overflow import (
+    may_overflow,
+    wrapping_add,
+    wrapping_negate,
+    wrapping_subtract,
+)
 from bridge.errors import UnsupportedError
 from bridge.hub.values import dtype_of, limits_of, producer, scalar_of
 from bridge.tosa.graph import DType, Tensor
@@ -23,7 +29,7 @@ _ON_BITS = {
     "Xor": "LOGICAL_XOR",
 }
 _ON_NUMBERS = {
-    **{kind: kind.upper() for kind in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Sigmoid", "Sin", "Tanh")},
+    **{kind: kind.upper() for kind in ("Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Sigmoid", "Sin", "Tanh")},
     "Div": "INTDIV",  # that of floats has been decomposed
     "Equal": "EQUAL",
     "Greater": "GREATER",
@@ -60,12 +66,17 @@ def _extreme(e: Lowering, *operands: ir.Value) -> Tensor:
 
 @LOWERINGS.register("Add")
 def _add(e: Lowering, x: ir.Value, y: ir.Value) -> Tensor:
-    return with_bias(e, x, y) or e.binary("ADD", e.widened(e.take(x)), e.widened(e.take(y)))
+    wraps = may_overflow(e)
+    if not wraps and (biased := with_bias(e, x, y)):
+        return biased
+    first, second = e.widened(e.take(x)), e.widened(e.take(y))
+    return wrapping_add(e, first, second) if wraps else e.binary("ADD", first, second)
 
 
 @LOWERINGS.register("Sub")
 def _sub(e: Lowering, x: ir.Value, y: ir.Value) -> Tensor:
-    return e.binary("SUB", e.widened(e.take(x)), e.widened(e.take(y)))
+    first, second = e.widened(e.take(x)), e.widened(e.take(y))
+    return wrapping_subtract(e, first, second) if may_overflow(e) else e.binary("SUB", first, second)
 
 
 @LOWERINGS.register("Mul")
@@ -85,7 +96,14 @@ def _mul_shift(e: Lowering, x: ir.Value, y: ir.Value, *, shift: int) -> Tensor:
 
 @LOWERINGS.register("Neg")
 def _neg(e: Lowering, x: ir.Value) -> Tensor:
-    return e.negate(e.widened(e.take(x)))  # on narrow integers NEGATE saturates, where Neg wraps
+    tensor = e.widened(e.take(x))  # on narrow integers NEGATE saturates, where Neg wraps
+    return wrapping_negate(e, tensor) if may_overflow(e) else e.negate(tensor)
+
+
+@LOWERINGS.register("Abs")
+def _abs(e: Lowering, x: ir.Value) -> Tensor:
+    tensor = e.number(x)
+    return e.binary("MAXIMUM", tensor, wrapping_negate(e, tensor)) if may_overflow(e) else e.op("ABS", tensor)
 
 
 @LOWERINGS.register("Sqrt")
@@ -103,6 +121,8 @@ def _reciprocal(e: Lowering, x: ir.Value) -> Tensor:
 
 @LOWERINGS.register("CountLeadingZeros")
 def _count_leading_zeros(e: Lowering, x: ir.Value) -> Tensor:
+    if dtype_of(x).itemsize == 8:
+        raise UnsupportedError("TOSA cannot count the zeros of 64 bits; cast the operand to int32")
     return e.op("CLZ", e.take(x))
 
 
@@ -115,8 +135,8 @@ def _where(e: Lowering, condition: ir.Value, x: ir.Value, y: ir.Value) -> Tensor
 
 def _shift(e: Lowering, kind: str, x: ir.Value, amount: ir.Value, **attributes: bool) -> Tensor:
     if dtype_of(x).itemsize == 8:
-        most, is_logical = e.findings.ranges.of(amount)[1], kind == "LOGICAL_RIGHT_SHIFT"
-        if most > 31 or (is_logical and e.findings.ranges.of(x)[0] < 0):
+        most, is_logical = e.findings.ranges.of(amount).high, kind == "LOGICAL_RIGHT_SHIFT"
+        if most > 31 or (is_logical and e.findings.ranges.of(x).low < 0):
             raise UnsupportedError("TOSA cannot shift 64 bits; cast the operands to int32")
     bits = e.whole(x) if dtype_of(x).itemsize == 8 and kind != "LOGICAL_LEFT_SHIFT" else e.take(x)
     return e.binary(kind, bits, e.cast(e.take(amount), bits.dtype), **attributes)

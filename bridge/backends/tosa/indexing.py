@@ -23,7 +23,7 @@ def _indices(e: Lowering, indices: ir.Value, lengths: int | Sequence[int]) -> Te
     tensor = e.take(indices) if dtype_of(indices).itemsize >= 4 else e.number(indices)
     if tensor.data is not None:
         return e.const(tensor.data % lengths, DType.INT32)
-    if e.semantics.in_domain or e.findings.ranges.of(indices)[0] >= 0:
+    if e.semantics.in_domain or e.findings.ranges.of(indices).low >= 0:
         return tensor
     return e.select(e.binary("GREATER", 0, tensor), e.binary("ADD", tensor, e.const(lengths, DType.INT32)), tensor)
 

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from bridge.backends.tosa.blocks import FP8, dims, is_zero
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering, storage_type
+from bridge.backends.tosa.reductions import reduce_axis
 from bridge.hub.composites.resize import grids_of
 from bridge.hub.values import data_of, dtype_of, rank_of, sole_consumer
 from bridge.limits import grow
@@ -178,7 +179,7 @@ def _matmul(e: Lowering, x: ir.Value, y: ir.Value, *, input_zp: int = 0, weight_
     first, second = _with_one_batch_axis(e, first, second)
     if first.dtype is DType.INT32:  # which MATMUL does not take
         products = e.mul(e.reshape(first, [*dims(first), 1]), e.reshape(second, [-1, 1, *dims(second)[1:]]))
-        return e.shaped(e.op("REDUCE_SUM", products, axis=2))
+        return e.shaped(reduce_axis(e, "Sum", products, 2))
     if first.dtype is DType.INT16 and second.dtype is DType.INT8 and not weight_zp:
         second = e.cast(second, DType.INT16)
     to = _WIDER.get(first.dtype, DType.FP32 if first.dtype is DType.BF16 else storage_type(e.result_type))

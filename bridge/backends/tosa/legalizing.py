@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from bridge.backends.tosa.lowering import Findings, Lowering, half_range, storage_type
 from bridge.backends.tosa.naming import name_tensors
-from bridge.backends.tosa.overflow import note_overflow
 from bridge.errors import Blocker, InvalidModelError, UnsupportedError
 from bridge.hub.marks import mark_of
 from bridge.hub.model import Hub, Probe
 from bridge.hub.names import Names
+from bridge.hub.ranges import Range
 from bridge.hub.refusals import blocker, refuse
 from bridge.hub.shapes import inverse
 from bridge.hub.tensors import Port, State
@@ -46,7 +46,6 @@ def legalize(hub: Hub) -> tuple[Graph, list[Probe]]:
     for port, tensor in zip((*hub.inputs, *hub.outputs), (*inputs, *outputs), strict=True):
         if port.dtype.itemsize == 8 and tensor.dtype is DType.INT32:
             hub.note(f"{port.name!r} is int32, since TOSA has no {port.dtype.name}")
-    note_overflow(hub, result, e.findings)
     return result, _probes(e, result)
 
 
@@ -63,6 +62,8 @@ def _type_of(e: Lowering, role: str, port: Port) -> DType:
 def _input(e: Lowering, port: Port, value: ir.Value) -> Tensor:
     dtype = _type_of(e, "input", dataclasses.replace(port, dtype=dtype_of(value)))
     e.tensors[value] = Tensor(port.name, dtype, static_shape(value))
+    if dtype_of(value).itemsize == 8 and dtype is DType.INT32:  # the file can be given no other values
+        e.findings.ranges.known[value] = Range.of_type(np.int32).clipped(Range.of_type(dtype_of(value)))
     return e.tensors[value]
 
 

@@ -10,6 +10,7 @@ from bridge.backends.tosa.control import captured_by, parameters_for
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering, storage_type
 from bridge.errors import UnsupportedError
 from bridge.hub.folding import fold
+from bridge.hub.ranges import Range
 from bridge.hub.values import (
     attributes_of,
     constant,
@@ -93,7 +94,7 @@ class _Loop:
         e, given = self._scope(first, self.carried)
         if "count" in given:
             e.tensors[self.counter] = e.reshape(given["count"], static_shape(self.counter))
-            e.findings.ranges.known[self.counter] = 0, (self._constant_rounds() or _ENDLESS) - 1
+            e.findings.ranges.known[self.counter] = Range(0, (self._constant_rounds() or _ENDLESS) - 1)
         e.lower(self.body)
         results = dict(given)
         results.update(zip(self.carried, map(e.take, self.following), strict=True))

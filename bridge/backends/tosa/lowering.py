@@ -2,7 +2,7 @@
 
 TOSA's integers are signless and have no 64 bits, so a hub value is held in a *storage type*, which TOSA has:
 
-- int64 by its low 32 bits. Products keep those right, and so do sums that do not overflow (see `overflow.py`).
+- int64 by its low 32 bits. Products keep those right, and so do the wrapping sums of `overflow.py`.
   Whatever needs the whole value needs a proven range.
 - An unsigned value by the same bits, or *shifted* down by half its range. Shifted values keep their order, so that
   TOSA's signed convolutions, pools and tables work on them.
@@ -17,8 +17,8 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.tosa.blocks import BlockBuilder, dims
-from bridge.backends.tosa.ranges import Ranges
 from bridge.errors import Blocker, UnsupportedError
+from bridge.hub.ranges import Ranges
 from bridge.hub.refusals import blocker
 from bridge.hub.registry import Registry
 from bridge.hub.semantics import Semantics, TosaForm, semantics_of

@@ -4,6 +4,10 @@ import onnx_ir as ir
 
 from bridge.backends.tosa.blocks import dims
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering
+from bridge.backends.tosa.overflow import (
+    may_overflow,
+    wrapping_sum,
+)
 from bridge.errors import UnsupportedError
 from bridge.hub.values import axes_of
 from bridge.tosa.graph import DType, Tensor
@@ -24,9 +28,11 @@ def _reduce(
 
 
 def reduce_axis(e: Lowering, kind: str, x: Tensor, axis: int) -> Tensor:
-    """`kind` is Max, Min, Prod or Sum."""
+    """Reduces one axis to size 1, for the node at hand. `kind` is Max, Min, Prod or Sum."""
     if x.dtype is DType.BOOL:
         return e.op("REDUCE_ANY" if kind == "Max" else "REDUCE_ALL", x, axis=axis)
+    if kind == "Sum" and may_overflow(e):
+        return wrapping_sum(e, x, axis)
     if kind != "Prod" or x.dtype.is_float:
         return e.op("REDUCE_PRODUCT" if kind == "Prod" else f"REDUCE_{kind.upper()}", x, axis=axis)
     while (length := dims(x)[axis]) > 1:  # TOSA's product is for floats only, so multiply one half by the other

@@ -34,6 +34,14 @@ def table(b: Builder, x: ir.Value, entries: ir.Value) -> ir.Value:
     return b.composite("Table", [x, entries], (dtype, shape_of(x)))
 
 
+def tabulated(entries: np.ndarray, dtype: np.dtype, low: int, high: int) -> np.ndarray:
+    """What a Table gives for each input of type `dtype` from `low` to `high`, as int64."""
+    results, first = entries.astype(np.int64), limits_of(dtype)[0]
+    if dtype.itemsize > 1:
+        results = (results[:-1, None] * 128 + np.diff(results)[:, None] * np.arange(128)).ravel()
+    return results[low - first : high - first + 1]
+
+
 def round_cast(b: Builder, x: ir.Value, to: np.dtype) -> ir.Value:
     """Float to integer, ties to even, saturating. ONNX's Cast truncates and wraps."""
     return b.composite("RoundCast", [x], (np.dtype(to), shape_of(x)), to=to)

@@ -76,37 +76,6 @@ def test_int64_ports_narrow_with_a_note(tmp_path):
     assert sum("is int32, since TOSA has no int64" in note for note in conversion.notes) == 2
 
 
-@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
-@pytest.mark.parametrize("kind", ["Add", "Sub", "MatMul"])
-def test_a_sum_that_may_overflow_gets_a_note(kind, dtype, tmp_path):
-    n = Network()
-    n.op(kind, n.input(3, 3, dtype=dtype), n.input(3, 3, dtype=dtype))
-    notes = check(n.save(tmp_path), "tosa", exact=True).notes
-    assert any(f"range of int32 at {kind} '{kind}_0'" in note for note in notes)
-
-
-def test_a_float_that_becomes_int64_gets_the_same_note(tmp_path):
-    n = Network()
-    n.op("Cast", n.op("Cast", n.input(30), to=TensorProto.INT64), to=TensorProto.UINT32)
-    notes = check(n.save(tmp_path), "tosa", exact=True, input_range=(0, 2e9)).notes
-    assert any("range of int32 at Cast 'Cast_0'" in note for note in notes)
-
-
-@pytest.mark.parametrize("build", [narrow_arithmetic, proven_int64])
-def test_a_sum_that_cannot_overflow_gets_none(build, tmp_path):
-    build(n := Network())
-    notes = bridge.convert(n.save(tmp_path), tmp_path / "out.tosa", verify=False).notes
-    assert not any("range of int32" in note for note in notes)
-
-
-def test_a_sum_that_does_overflow_fails_verification(tmp_path):
-    n = Network()
-    n.op("MatMul", n.input(3, 8, dtype=np.int32), np.full((8, 2), 2**22, np.int32))
-    with pytest.raises(bridge.VerificationError, match=r"REQUIRE\(\) fails.*--input-range"):
-        check(n.save(tmp_path), "tosa")
-    check(n.save(tmp_path), "tosa", exact=True, input_range=(-60, 60))
-
-
 @pytest.mark.parametrize(
     "build",
     [

@@ -8,10 +8,15 @@ import pytest
 
 import bridge
 from bridge.files import open_model
+from bridge.hub.ranges import Range
+from bridge.hub.semantics import hints_of
+from bridge.passes.quantization.to_float import _emulate, to_float
+from bridge.passes.quantization.to_float.emulation import IntEmulator
 from bridge.tosa.reading import read
 from tests.frontends.tosa.both import saved
 from tests.harness import MODELS, check, operators
 from tests.networks import Network
+from tests.passes.harness import _as_onnx, _run, hub_of, kinds
 from tests.tosa.graphs import NAN, RESCALING, Sketch, const, shape
 
 
@@ -157,3 +162,31 @@ def test_a_negative_scale_keeps_its_saturation(tmp_path):
     n = Network()
     n.qdq(n.input(64), -0.25)
     check(n.save(tmp_path), "ncnn", input_range=(-60, 60), exact=True)
+
+
+EXAMPLE = """(int8[1] x) => (int32[1] result) <int32 addend = {28}, int32 factor = {3}> {
+    a = Cast<to = 6>(x)
+    b = Add(a, addend)
+    c = Mul(b, factor)
+    %s
+}"""
+
+
+def test_the_example_in_the_docstring():
+    text = EXAMPLE % "result = Mul(c, a)"
+    b = IntEmulator(hub_of(text).graph, rounds=True)
+    results = [b.emulated[node.outputs[0]] for node in _emulate(b, everything=True)]
+    assert [(each.scale, each.offset, each.range) for each in results] == [
+        (1, 0, Range(-128, 127)),
+        (1, 28, Range(-100, 155)),
+        (3, 84, Range(-300, 465)),
+        (3, 0, Range(-59520, 59055)),
+    ]
+    to_float(hub := hub_of(text), rounds=True)
+    assert kinds(hub) == ["Add", "Mul", "Mul"]
+    assert _run(_as_onnx(hub), [np.float32([100])])[0] == 38400
+
+
+def test_the_square_of_that_example_stays_integer():
+    to_float(hub := hub_of(EXAMPLE % "y = Mul(c, a) result = Mul(y, y)"), rounds=True)
+    assert any("24 bits" in (hints_of(node).stays_integer or "") for node in hub.graph)

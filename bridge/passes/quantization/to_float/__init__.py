@@ -9,9 +9,9 @@ range, and a bound on its error. An example, for an int8 input x that holds 100:
     a = Cast(x, int32)                        100     1       0        100       -128 to 127
     b = a + 28                                100     1       28       128       -100 to 155
     c = b * 3                                 100     3       84       384       -300 to 465
-    y = c * a               t = float + 28    128     3       0        384
-                            Mul(t, x)         12800   3       0        38400     -59520 to 59055
-    the output y            Mul(float, 3)     38400
+    y = c * a               t = x + 28        128     3       0        384       -300 to 465
+                            u = t * x         12800   3       0        38400     -59520 to 59055
+    the output y            u * 3             38400   1       0        38400     -59520 to 59055
 
 A constant addend or factor costs no operator until a product, a rounding or an output needs the true number. The
 ranges come from `hub.ranges`. They stay below 2**24 here, so every float is exact. For y * y they would not, and that
@@ -29,6 +29,7 @@ from bridge.hub.builder import Builder
 from bridge.hub.model import Hub
 from bridge.hub.origin import Origin
 from bridge.hub.quantized import affine_of, bound_outputs
+from bridge.hub.ranges import Range
 from bridge.hub.semantics import add_hints, semantics_of
 from bridge.hub.values import (
     FLOAT32,
@@ -113,7 +114,7 @@ def _emulate(b: IntEmulator, *, everything: bool) -> list[ir.Node]:
                 b.assign(value, ints)
         elif everything:
             # The node will be refused. Its readers should not be, for want of a known range.
-            b.emulated |= {y: EmulatedInt(_cast_after(y), 0, 1) for y in node.outputs if is_integer(y)}
+            b.emulated |= {y: EmulatedInt(_cast_after(y), Range(0, 1)) for y in node.outputs if is_integer(y)}
     b.rounds = rounds
     return nodes
 

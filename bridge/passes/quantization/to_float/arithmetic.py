@@ -1,6 +1,5 @@
 """Sums and products of integers, convolutions included. They are exact while they stay within 2**24."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.resize import grid_resize, grids_of, image_size
+from bridge.hub.ranges import weight_gain
 from bridge.hub.values import axes_of, data_of, dtype_of, scalar_of, shape_of, static_sizes
 from bridge.passes.quantization.to_float.emulation import (
     HANDLERS,
@@ -18,23 +18,23 @@ from bridge.passes.quantization.to_float.emulation import (
     EmulatedInt,
     IntEmulator,
     computed,
-    range_of,
     too_large,
+    type_range,
 )
 from bridge.passes.quantization.to_float.moving import move
 
 
 def wrapped(b: IntEmulator, ints: EmulatedInt, dtype: np.dtype) -> EmulatedInt:
     """Keeps the low bits of what is too large for `dtype`."""
-    low, high = range_of(dtype)
-    if low <= ints.low and ints.high <= high:
+    limits = type_range(dtype)
+    if ints.range.within(limits):
         return ints
     if dtype.itemsize >= 4 or not ints.is_exact:
         raise too_large(ints)
-    count = high - low + 1
-    turns = b.op("Floor", b.linear(ints, 1 / count, -low / count))
+    count = limits.high - limits.low + 1
+    turns = b.op("Floor", b.linear(ints, 1 / count, -limits.low / count))
     value = b.op("Add", b.linear(ints, 1, -ints.offset), b.op("Mul", turns, -count))
-    return replace(ints, value=value, scale=1.0, low=low, high=high)
+    return replace(ints, value=value, scale=1.0, range=limits)
 
 
 def _in_result_type(b: IntEmulator, ints: EmulatedInt) -> EmulatedInt:
@@ -42,8 +42,7 @@ def _in_result_type(b: IntEmulator, ints: EmulatedInt) -> EmulatedInt:
     dtype = dtype_of(b.result)
     if dtype.itemsize < 4 or dtype.kind == "u":
         return wrapped(b, ints, dtype)
-    low, high = range_of(dtype)
-    return replace(ints, low=max(ints.low, low), high=min(ints.high, high))
+    return replace(ints, range=ints.range.clipped(type_range(dtype)))
 
 
 def _number(b: IntEmulator, x: ir.Value, y: ir.Value) -> float | None:
@@ -52,16 +51,15 @@ def _number(b: IntEmulator, x: ir.Value, y: ir.Value) -> float | None:
 
 
 def _negated(b: IntEmulator, ints: EmulatedInt) -> EmulatedInt:
-    return replace(ints, value=b.op("Neg", ints.value), offset=-ints.offset, low=-ints.high, high=-ints.low)
+    return replace(ints, value=b.op("Neg", ints.value), offset=-ints.offset, range=-ints.range)
 
 
 def _sum(b: IntEmulator, kind: str, x: EmulatedInt, y: EmulatedInt) -> EmulatedInt:
-    sign, is_whole = 1 if kind == "Add" else -1, x.is_exact and y.is_exact
+    is_whole = x.is_exact and y.is_exact
     scale = float(math.gcd(int(x.scale), int(y.scale))) if is_whole else max(x.scale, y.scale)
     terms = [b.linear(ints, 1 / scale, -ints.offset / scale) for ints in (x, y)]
-    bounds = [p + sign * q for p, q in itertools.product((x.low, x.high), (y.low, y.high))]
-    offset = x.offset + sign * y.offset
-    return computed(b.op(kind, *terms), [x, y], bounds, scale=scale, offset=offset, error=x.error + y.error)
+    offset = x.offset + y.offset if kind == "Add" else x.offset - y.offset
+    return computed(b.op(kind, *terms), [x, y], b.result_range(), scale=scale, offset=offset, error=x.error + y.error)
 
 
 @HANDLERS.register("Add")
@@ -85,7 +83,7 @@ def _negate(b: IntEmulator, x: ir.Value) -> EmulatedInt:
 @HANDLERS.register("Abs")
 def _absolute(b: IntEmulator, x: ir.Value) -> EmulatedInt:
     ints = b.centred(x)
-    return _in_result_type(b, replace(ints, value=b.op("Abs", ints.value), low=0, high=ints.span))
+    return _in_result_type(b, replace(ints, value=b.op("Abs", ints.value), range=b.result_range()))
 
 
 def product(b: IntEmulator, x: ir.Value, y: ir.Value) -> EmulatedInt:
@@ -93,9 +91,8 @@ def product(b: IntEmulator, x: ir.Value, y: ir.Value) -> EmulatedInt:
     if number := _number(b, x, y):
         return (b.of(x) if number > 0 else _negated(b, b.of(x))).times(abs(number))
     p, q = b.centred(x), b.centred(y)
-    bounds = [m * n for m, n in itertools.product((p.low, p.high), (q.low, q.high))]
     error = p.error * q.span + q.error * p.span
-    return computed(b.op("Mul", p.value, q.value), [p, q], bounds, scale=p.scale * q.scale, error=error)
+    return computed(b.op("Mul", p.value, q.value), [p, q], p.range * q.range, scale=p.scale * q.scale, error=error)
 
 
 @HANDLERS.register("Mul")
@@ -122,21 +119,20 @@ def _reduce_sum(b: IntEmulator, x: ir.Value, *listed: ir.Value | None, **attribu
     is_mean = ints.is_quantized and not b.rounds  # pooling is faster, and stays within 16-bit floats
     value, total = b.op("ReduceMean" if is_mean else "ReduceSum", ints.value, *listed, **attributes), ints.times(count)
     fields: dict[str, Any] = {"offset": total.offset, "error": total.error, "is_whole": not is_mean}
-    result = computed(value, [ints], (total.low, total.high), scale=total.scale if is_mean else ints.scale, **fields)
+    result = computed(value, [ints], b.result_range(), scale=total.scale if is_mean else ints.scale, **fields)
     return _in_result_type(b, result)
 
 
 def _dot(
-    value: ir.Value, x: EmulatedInt, weight: EmulatedInt, summed: Sequence[int], bias: EmulatedInt | None = None
+    b: IntEmulator, value: ir.Value, x: EmulatedInt, weight: EmulatedInt, bias: EmulatedInt | None = None
 ) -> EmulatedInt:
-    """`summed` are the axes of `weight` that one result adds up."""
-    if (data := data_of(weight.value)) is not None:
-        gain = float(np.abs(data).sum(tuple(summed), np.float64).max()) * weight.scale
-    else:
-        gain = weight.span * _count_along(weight.value, summed)
-    products, error = x.span * gain, (x.error + x.span * weight.error / (weight.span or 1)) * gain
-    operands, span = ([x, weight, bias], products + bias.span) if bias else ([x, weight], products)
-    result = computed(value, operands, (-span, span), scale=x.scale * weight.scale, error=error)
+    """The emulation of a convolution or a matrix product, whose float form is `value`."""
+    bounds, gain = b.result_range(), weight_gain(b.source, b.range_of)
+    assert gain is not None, "or it would have no range"
+    products = x.span * gain
+    error = (x.error + x.span * weight.error / (weight.span or 1)) * gain
+    operands = [x, weight, bias] if bias else [x, weight]
+    result = computed(value, operands, bounds, scale=x.scale * weight.scale, error=error)
     # A dead channel may have a huge bias. Whatever the products cannot cancel of it stays in the result.
     return replace(result, relative_part=max(result.error - error - 2 * products * ROUNDING, 0))
 
@@ -155,14 +151,13 @@ def _conv(
     kind, image, kernel = b.source.op_type.removeprefix("Int"), b.centred(x, input_zp), b.centred(weight, weight_zp)
     addend = None if bias is None else b.in_units(b.of(bias), image.scale * kernel.scale)
     value = b.op(kind, image.value, kernel.value, addend.value if addend else None, **window)
-    summed = [1 if kind == "Conv" else 0, *range(2, len(shape_of(x)))]
-    return _dot(value, image, kernel, summed, addend)
+    return _dot(b, value, image, kernel, addend)
 
 
 @HANDLERS.register("IntMatMul")
 def _matmul(b: IntEmulator, x: ir.Value, y: ir.Value, *, input_zp: int, weight_zp: int) -> EmulatedInt:
     left, right = b.centred(x, input_zp), b.centred(y, weight_zp)
-    return _dot(b.op("MatMul", left.value, right.value), left, right, [max(len(shape_of(y)) - 2, 0)])
+    return _dot(b, b.op("MatMul", left.value, right.value), left, right)
 
 
 @HANDLERS.register("GridResize")
@@ -172,9 +167,8 @@ def _grid_resize(
     if mode == "nearest":
         return move(b, x, mode=mode, **fields)
     ints = b.of(x).times(math.prod(fields["units"]))
-    error = ints.error + 4 * ROUNDING * max(image_size(x)) * (
-        ints.high - ints.low
-    )  # runtimes compute positions in float
+    spread = ints.range.high - ints.range.low
+    error = ints.error + 4 * ROUNDING * max(image_size(x)) * spread  # runtimes compute positions in float
     value = grid_resize(b, ints.value, grids_of(**fields), mode)
     blurred = replace(ints, value=value, error=error, is_whole=False)
     return b.rounded(blurred) if b.rounds and error < 0.5 else blurred

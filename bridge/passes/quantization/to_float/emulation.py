@@ -12,8 +12,9 @@ from bridge.errors import UnsupportedError
 from bridge.hub.builder import Builder
 from bridge.hub.marks import mark_of, outranks, set_mark
 from bridge.hub.origin import Origin
+from bridge.hub.ranges import Range, given_range, result_range
 from bridge.hub.registry import Registry
-from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, limits_of
+from bridge.hub.values import FLOAT32, constant, data_of, dtype_of
 
 # A handler returns an EmulatedInt for an integer result and a value for any other, or None to leave the node.
 HANDLERS = Registry("")
@@ -31,8 +32,7 @@ class EmulatedInt:
     """
 
     value: ir.Value
-    low: float  # these two and the error are in the integer's units
-    high: float
+    range: Range  # this and the error are in the integer's units
     scale: float = 1.0  # positive
     offset: float = 0.0
     error: float = 0.0
@@ -43,45 +43,48 @@ class EmulatedInt:
 
     @property
     def span(self) -> float:
-        return max(-self.low, self.high)
+        return self.range.span
 
     @property
     def is_exact(self) -> bool:
         return self.is_whole and not self.error
 
     def plus(self, amount: float) -> "EmulatedInt":
-        moved = replace(self, offset=self.offset + amount, low=self.low + amount, high=self.high + amount)
+        moved = replace(self, offset=self.offset + amount, range=self.range + Range.point(amount))
         cancels = self.error and abs(moved.offset) >= LARGEST_WHOLE / 2  # a small integer may then be a rounded value
         return replace(moved, is_whole=False, relative_part=0.0) if cancels else moved
 
     def times(self, factor: float) -> "EmulatedInt":
         """The integers multiplied by a positive `factor`. This emits no operator."""
-        names = "low", "high", "scale", "offset", "error", "relative_part"
+        names = "scale", "offset", "error", "relative_part"
         fields = {name: getattr(self, name) * factor for name in names}
-        return replace(self, is_whole=self.is_whole and float(factor).is_integer(), **fields)
+        is_whole = self.is_whole and float(factor).is_integer()
+        return replace(self, range=self.range * Range.point(factor), is_whole=is_whole, **fields)
 
 
 def is_integer(value: ir.Value) -> bool:
     return dtype_of(value).kind in "iu"
 
 
-def range_of(dtype: np.dtype) -> tuple[float, float]:
-    """As floats, like every bound here: rounded to one, the largest int64 would lie outside its own type."""
-    low, high = limits_of(dtype)
-    return float(low), float(high)
+def _as_floats(bounds: Range) -> Range:
+    """Every range here has float ends. Rounded to one, the largest int64 would lie outside the exact range."""
+    return Range(float(bounds.low), float(bounds.high))
 
 
-def as_float32(value: ir.Value, low: float, high: float) -> EmulatedInt:
-    """Integers that were simply cast to float32."""
-    span = max(-low, high)
-    error = span * ROUNDING / 2 if span > LARGEST_WHOLE else 0.0
-    return EmulatedInt(value, low, high, error=error, relative_part=error)
+def type_range(dtype: np.dtype) -> Range:
+    return _as_floats(Range.of_type(dtype))
+
+
+def as_float32(value: ir.Value, bounds: Range) -> EmulatedInt:
+    """The emulation of integers that were simply cast to float32."""
+    error = bounds.span * ROUNDING / 2 if bounds.span > LARGEST_WHOLE else 0.0
+    return EmulatedInt(value, bounds, error=error, relative_part=error)
 
 
 def computed(
     value: ir.Value,
     operands: Sequence[EmulatedInt],
-    bounds: Sequence[float],
+    bounds: Range,
     *,
     scale: float = 1.0,
     offset: float = 0.0,
@@ -89,14 +92,11 @@ def computed(
     is_whole: bool = True,
 ) -> EmulatedInt:
     """The result of arithmetic. `error` is what the operands bring; that of float32 is added here."""
-    low, high = min(bounds), max(bounds)
-    held = max(abs(low - offset), abs(high - offset))
+    held = (bounds - Range.point(offset)).span
     is_whole = is_whole and all(each.is_exact for each in operands) and held / scale <= LARGEST_WHOLE
     error += 0 if is_whole else held * ROUNDING
     is_quantized, steps = any(each.is_quantized for each in operands), max(each.steps for each in operands)
-    return EmulatedInt(
-        value, low, high, scale, offset, error, is_whole=is_whole, is_quantized=is_quantized, steps=steps
-    )
+    return EmulatedInt(value, bounds, scale, offset, error, is_whole=is_whole, is_quantized=is_quantized, steps=steps)
 
 
 class IntEmulator(Builder):
@@ -121,12 +121,21 @@ class IntEmulator(Builder):
     def result(self) -> ir.Value:
         return self.source.outputs[0]
 
+    def range_of(self, x: ir.Value) -> Range:
+        return self.emulated[x].range if x in self.emulated else _as_floats(given_range(x))
+
+    def result_range(self) -> Range:
+        """The range of the visited node's result, before it wraps around in its type."""
+        if (found := result_range(self.source, self.range_of)) is None:
+            raise UnsupportedError("the range of its integers is unknown; fix the inputs with --input-shape")
+        return _as_floats(found)
+
     def of(self, x: ir.Value) -> EmulatedInt:
         if x in self.emulated:
             return self.emulated[x]
         if (data := data_of(x)) is None or not data.size:
-            return as_float32(self.cast(x, FLOAT32), *range_of(dtype_of(x)))
-        return as_float32(constant(data, FLOAT32, x.name), float(data.min()), float(data.max()))
+            return as_float32(self.cast(x, FLOAT32), type_range(dtype_of(x)))
+        return as_float32(constant(data, FLOAT32, x.name), self.range_of(x))
 
     def linear(self, ints: EmulatedInt, factor: npt.ArrayLike = 1.0, addend: npt.ArrayLike = 0.0) -> ir.Value:
         """Emits `integer * factor + addend` as a float32 tensor."""
@@ -145,27 +154,26 @@ class IntEmulator(Builder):
             return ints
         value = self.linear(ints, 1 / scale, -offset / scale)
         is_whole = (ints.scale / scale).is_integer() and ((ints.offset - offset) / scale).is_integer()
-        return computed(
-            value, [ints], (ints.low, ints.high), scale=scale, offset=offset, error=ints.error, is_whole=is_whole
-        )
+        return computed(value, [ints], ints.range, scale=scale, offset=offset, error=ints.error, is_whole=is_whole)
 
     def centred(self, x: ir.Value, zero_point: float = 0) -> EmulatedInt:
         """`x - zero_point`, with no offset: zero is zero."""
         ints = self.of(x).plus(-zero_point)
         return self.in_units(ints, ints.scale)
 
-    def clip(self, ints: EmulatedInt, low: float, high: float, *, always: bool = False) -> EmulatedInt:
-        if low <= ints.low and ints.high <= high and not always:
+    def clip(self, ints: EmulatedInt, limits: Range, *, always: bool = False) -> EmulatedInt:
+        if ints.range.within(limits) and not always:
             return ints
-        bounds = [(limit - ints.offset) / ints.scale for limit in (low, high)]
+        bounds = [(limit - ints.offset) / ints.scale for limit in (limits.low, limits.high)]
         ints = replace(
             ints,
             value=self.op("Clip", ints.value, *(np.float32(bound) for bound in bounds)),
-            low=min(max(ints.low, low), high),
-            high=min(max(ints.high, low), high),
+            range=ints.range.clipped(limits),
             is_whole=ints.is_whole and all(bound.is_integer() or math.isinf(bound) for bound in bounds),
         )
-        return replace(ints, error=0.0) if ints.is_whole and ints.span + abs(ints.offset) <= LARGEST_WHOLE else ints
+        if ints.is_whole and ints.span + abs(ints.offset) <= LARGEST_WHOLE:
+            return replace(ints, error=0.0)
+        return ints
 
     def whole(self, x: ir.Value) -> EmulatedInt:
         """`x` as whole numbers; those beyond float32's reach are the nearest that it has."""

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub import kinds
+from bridge.hub.ranges import Range
 from bridge.hub.values import FLOAT32, clip_limits, constant, data_of, dtype_of, scalar_of, shape_of
 from bridge.passes.quantization.to_float.emulation import (
     HANDLERS,
@@ -17,15 +18,15 @@ from bridge.passes.quantization.to_float.emulation import (
     EmulatedInt,
     IntEmulator,
     is_integer,
-    range_of,
     too_large,
+    type_range,
 )
 
+_GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
+_SEVERAL_OPERANDS = frozenset({"Clip", "Concat", "Max", "Min", "Pad"})
 
-@HANDLERS.register(
-    *kinds.RESHAPES,
-    *"DepthToSpace Expand Identity MaxPool ReduceMax ReduceMin Slice SpaceToDepth Split Tile Transpose".split(),  # noqa: SIM905
-)
+
+@HANDLERS.register(*(kinds.SELECTING - _GATHERS - _SEVERAL_OPERANDS))
 def move(b: IntEmulator, x: ir.Value, *rest: ir.Value | None, **attributes: Any) -> list[EmulatedInt] | None:
     if any(dtype_of(value) != dtype_of(x) for value in b.source.outputs) or not is_integer(x):
         return None
@@ -33,7 +34,7 @@ def move(b: IntEmulator, x: ir.Value, *rest: ir.Value | None, **attributes: Any)
     return [replace(ints, value=value) for value in b.in_type(b.source, [ints.value, *rest], FLOAT32)]
 
 
-@HANDLERS.register("Gather", "GatherElements", "GatherND")
+@HANDLERS.register(*_GATHERS)
 def _gather(b: IntEmulator, x: ir.Value, indices: ir.Value, **attributes: Any) -> list[EmulatedInt] | None:
     if indices in b.emulated:
         b.whole(indices)
@@ -46,7 +47,7 @@ def _resize(b: IntEmulator, x: ir.Value, *rest: ir.Value | None, **attributes: A
 
 
 def _aligned(b: IntEmulator, operands: Sequence[ir.Value]) -> list[EmulatedInt]:
-    """In the same units, which are those of the first that is not constant where that keeps the others whole."""
+    """The operands with one scale and offset: those of the first variable one, if that keeps the others whole."""
     parts = [b.of(x) for x in operands]
     first = next((ints for ints in parts if data_of(ints.value) is None), parts[0])
     scale = first.scale if not first.is_whole or all(ints.scale == first.scale for ints in parts) else 1.0
@@ -54,17 +55,24 @@ def _aligned(b: IntEmulator, operands: Sequence[ir.Value]) -> list[EmulatedInt]:
     return [b.in_units(ints, scale, offset) for ints in parts]
 
 
-def _one_of(value: ir.Value, parts: Sequence[EmulatedInt]) -> EmulatedInt:
-    """`value` takes each element from one of the aligned `parts`, so it has the worst of their bounds."""
-    fields = {name: max(getattr(ints, name) for ints in parts) for name in ("high", "error", "is_quantized", "steps")}
-    fields |= {name: min(getattr(ints, name) for ints in parts) for name in ("low", "relative_part", "is_whole")}
-    return replace(parts[0], value=value, **fields)
+def _one_of(b: IntEmulator, value: ir.Value, parts: Sequence[EmulatedInt]) -> EmulatedInt:
+    """The emulation of `value`, which takes each element from one of the aligned `parts`, and their worst error."""
+    return replace(
+        parts[0],
+        value=value,
+        range=b.result_range(),
+        error=max(part.error for part in parts),
+        relative_part=min(part.relative_part for part in parts),
+        is_whole=all(part.is_whole for part in parts),
+        is_quantized=any(part.is_quantized for part in parts),
+        steps=max(part.steps for part in parts),
+    )
 
 
 @HANDLERS.register("Concat")
 def _concat(b: IntEmulator, *operands: ir.Value, axis: int) -> EmulatedInt:
     parts = _aligned(b, operands)
-    return _one_of(b.op("Concat", *(ints.value for ints in parts), axis=axis), parts)
+    return _one_of(b, b.op("Concat", *(ints.value for ints in parts), axis=axis), parts)
 
 
 @HANDLERS.register("Pad")
@@ -81,13 +89,13 @@ def _pad(
         return move(b, x, amounts, None, axes, mode=mode)
     parts = _aligned(b, [x, filler or constant(0, dtype_of(x))])
     (padded,) = b.in_type(b.source, [parts[0].value, amounts, parts[1].value, axes], FLOAT32, mode=None)
-    return _one_of(padded, parts)
+    return _one_of(b, padded, parts)
 
 
 @HANDLERS.register("Where")
 def _where(b: IntEmulator, condition: ir.Value, *operands: ir.Value) -> EmulatedInt:
     parts = _aligned(b, operands)
-    return _one_of(b.op("Where", condition, *(ints.value for ints in parts)), parts)
+    return _one_of(b, b.op("Where", condition, *(ints.value for ints in parts)), parts)
 
 
 @HANDLERS.register("Max", "Min")
@@ -95,18 +103,17 @@ def _extreme(b: IntEmulator, *operands: ir.Value) -> EmulatedInt:
     kind = b.source.op_type
     for x, y in (operands, operands[::-1]) if len(operands) == 2 else ():
         if (limit := scalar_of(y)) is not None and shape_of(x) == shape_of(b.result):
-            low, high = range_of(dtype_of(x))
-            return b.clip(b.of(x), *((limit, high) if kind == "Max" else (low, limit)))
-    parts, pick = _aligned(b, operands), max if kind == "Max" else min
-    result = _one_of(b.op(kind, *(ints.value for ints in parts)), parts)
-    return replace(result, low=pick(ints.low for ints in parts), high=pick(ints.high for ints in parts))
+            limits = type_range(dtype_of(x))
+            return b.clip(b.of(x), replace(limits, low=limit) if kind == "Max" else replace(limits, high=limit))
+    parts = _aligned(b, operands)
+    return _one_of(b, b.op(kind, *(part.value for part in parts)), parts)
 
 
 @HANDLERS.register("Clip", "Relu")
 def _clip(b: IntEmulator, x: ir.Value, *given: ir.Value | None) -> EmulatedInt:
     if (limits := clip_limits(b.source)) is None:
         raise UnsupportedError("the limits of integers must be constant")
-    return b.clip(b.of(x), *limits)
+    return b.clip(b.of(x), Range(*limits))
 
 
 @HANDLERS.register(*kinds.COMPARISONS)
@@ -125,4 +132,4 @@ def _arg_max(b: IntEmulator, x: ir.Value, *, axis: int = 0, **attributes: int) -
     if is_integer(x):
         ints = b.of(x)
         x = (b.exact(x) if ints.error else ints).value
-    return EmulatedInt(b.cast(b.op("ArgMax", x, axis=axis, **attributes), np.float32), 0, length - 1)
+    return EmulatedInt(b.cast(b.op("ArgMax", x, axis=axis, **attributes), np.float32), b.result_range())

@@ -10,6 +10,7 @@ from bridge.hub import editing
 from bridge.hub.marks import mark_of
 from bridge.hub.model import Hub
 from bridge.hub.origin import Origin
+from bridge.hub.ranges import Range
 from bridge.hub.refusals import placeholder
 from bridge.hub.semantics import PLAIN
 from bridge.hub.tensors import ErrorBound, Port
@@ -18,8 +19,8 @@ from bridge.passes.quantization.to_float.emulation import (
     LARGEST_WHOLE,
     IntEmulator,
     as_float32,
-    range_of,
     too_large,
+    type_range,
 )
 
 
@@ -58,12 +59,12 @@ def float_input(b: IntEmulator, hub: Hub, index: int) -> None:
     old = hub.graph.inputs[index]
     hub.graph.inputs[index] = new = new_value(FLOAT32, shape_of(old), old.name)
     bits = hub.inputs[index].bits if index < len(hub.inputs) else None
-    low, high = (-(2.0 ** (bits - 1)), 2.0 ** (bits - 1) - 1) if bits else range_of(dtype_of(old))
-    ints = as_float32(new, low, high)
+    bounds = Range(-(2.0 ** (bits - 1)), 2.0 ** (bits - 1) - 1) if bits else type_range(dtype_of(old))
+    ints = as_float32(new, bounds)
     scale, zero_point = _as_real(hub.inputs, index)
     if (scale, zero_point) != (1, 0):
         ints = replace(ints, scale=1 / scale, offset=float(zero_point), is_whole=False, is_quantized=True)
-        ints = b.clip(b.rounded(ints), ints.low, ints.high) if b.rounds and not ints.error else ints
+        ints = b.clip(b.rounded(ints), bounds) if b.rounds and not ints.error else ints
     b.emulated[old] = ints
 
 

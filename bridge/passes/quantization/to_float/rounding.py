@@ -11,8 +11,10 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.floats import lookup
+from bridge.hub.composites.scaling import tabulated
 from bridge.hub.marks import set_mark
 from bridge.hub.quantized import Affine, affine_of
+from bridge.hub.ranges import Range
 from bridge.hub.values import (
     clip_limits,
     constant,
@@ -33,26 +35,26 @@ from bridge.passes.quantization.to_float.emulation import (
     EmulatedInt,
     IntEmulator,
     is_integer,
-    range_of,
     require_near,
+    type_range,
 )
 
+_UNBOUNDED = Range(-math.inf, math.inf)
 _AWAY = 1 + ROUNDING  # makes Round take a tie away from zero
-_FINE = (
-    2**18
-)  # a wider int32 result only serves a later rounding, and its own is far below that one's quantization step
+# A wider int32 result only serves a later rounding, and its own is far below that one's quantization step.
+_FINE = 2**18
 _FINEST_FIRST_ROUNDING = 15  # bits; float32 does not see one that is finer
 _LAZY_SCALES = 1 / 16, 16  # outside them, unrounded values would leave the range of 16-bit floats
 
 
-def _result_limits(b: IntEmulator) -> tuple[float, float]:
-    """Of the result's type, or of a Clip that follows: one clamp then serves both."""
+def _result_limits(b: IntEmulator) -> Range:
+    """The limits of the result's type, or of a Clip that follows: one clamp then serves both."""
     if (clip := sole_consumer(b.result, "Clip")) is not None and clip.inputs[0] is b.result:
         limits = clip_limits(clip)
         if limits is not None and limits[0] <= limits[1]:
             set_mark(b.result, None)
-            return limits
-    return range_of(dtype_of(b.result))
+            return Range(*limits)
+    return type_range(dtype_of(b.result))
 
 
 def _scaled(
@@ -62,26 +64,25 @@ def _scaled(
 
     With `extra_bits` it rounds twice: to so many bits after the point, and then with ties away from zero.
     """
-    low, high = (limit - zero_point for limit in _result_limits(b))
+    limits = _result_limits(b) - Range.point(zero_point)
     if _is_one_factor(ratio) and ratio.flat[0].is_integer():
-        return b.clip(replace(ints.times(float(ratio.flat[0])), is_quantized=True), low, high).plus(zero_point)
-    bounds = np.multiply.outer([ints.low, ints.high], ratio)
-    least, most = math.floor(bounds.min()), math.ceil(bounds.max())
-    span = max(min(-least, -low), min(most, high))
+        return b.clip(replace(ints.times(float(ratio.flat[0])), is_quantized=True), limits).plus(zero_point)
+    bounds = ints.range.rescaled(ratio)
+    span = max(min(-bounds.low, -limits.low), min(bounds.high, limits.high))
     error = max(ints.error - ints.relative_part, 0) * float(np.abs(ratio).max()) + span * ROUNDING
-    result = EmulatedInt(ints.value, least, most, error=error, is_whole=False, is_quantized=True, steps=ints.steps)
+    result = EmulatedInt(ints.value, bounds, error=error, is_whole=False, is_quantized=True, steps=ints.steps)
     if span >= _FINE:
-        return b.clip(replace(_unrounded(b, ints, ratio, result, (0, math.inf)), error=error + 0.75), low, high).plus(
-            zero_point
-        )
+        unrounded = _unrounded(b, ints, ratio, result, (0, math.inf))
+        return b.clip(replace(unrounded, error=error + 0.75), limits).plus(zero_point)
     require_near(result)
     if not b.rounds:
         scales = (1, 1) if producer(ints.value, "Add") else _LAZY_SCALES  # a weighted sum takes a factor for free
         # Always, since the Clip also gives it a value of its own to mark.
-        result = b.clip(_unrounded(b, ints, ratio, result, scales), low, high, always=True)
+        result = b.clip(_unrounded(b, ints, ratio, result, scales), limits, always=True)
     else:
-        value, kind = _before_rounding(b, ints, ratio, np.asarray(extra_bits), never_negative=max(low, least) >= 0)
-        result = b.clip(replace(result, value=value), low, high)
+        never_negative = max(limits.low, bounds.low) >= 0
+        value, kind = _before_rounding(b, ints, ratio, np.asarray(extra_bits), never_negative=never_negative)
+        result = b.clip(replace(result, value=value), limits)
         result = replace(result, value=b.op(kind, result.value), is_whole=True)
     return replace(result, error=0.0, steps=max(ints.steps, math.ceil(error + 0.75))).plus(zero_point)
 
@@ -115,7 +116,7 @@ def _before_rounding(
     if extra_bits.min() > _FINEST_FIRST_ROUNDING:
         return b.linear(ints, ratio * _AWAY), "Round"
     finer = b.op("Floor", b.linear(ints, ratio * 2.0**extra_bits, 0.5))
-    return b.linear(EmulatedInt(finer, ints.low, ints.high), 0.5**extra_bits * _AWAY), "Round"
+    return b.linear(EmulatedInt(finer, ints.range), 0.5**extra_bits * _AWAY), "Round"
 
 
 @HANDLERS.register("Rescale")
@@ -146,16 +147,15 @@ def _mul_shift(b: IntEmulator, x: ir.Value, y: ir.Value, *, shift: int) -> Emula
 @HANDLERS.register("ShiftRight")
 def _shift_right(b: IntEmulator, x: ir.Value, amount: ir.Value, *, mode: str) -> EmulatedInt:
     ints, ratio = b.of(x), np.asarray(0.5 ** required_data(amount, "shift"))
-    if shape_of(x) != shape_of(b.result) or (mode == "logical" and ints.low < 0):
+    if shape_of(x) != shape_of(b.result) or (mode == "logical" and ints.range.low < 0):
         raise UnsupportedError("this shift is no division by a constant")
     if mode == "round" and ints.is_quantized and not ints.is_exact:
         return _scaled(b, ints, ratio)
     ints, half = b.exact(x), 0.5 * (mode == "round")
     if ints.span >= LARGEST_WHOLE / 2:
         raise UnsupportedError("its integers need more than the 24 bits that float32 keeps")
-    bounds = np.floor(np.multiply.outer([ints.low, ints.high], ratio) + half)
     value = b.op("Floor", b.linear(ints, ratio, half))
-    return replace(ints, value=value, scale=1.0, offset=0.0, low=float(bounds.min()), high=float(bounds.max()))
+    return replace(ints, value=value, scale=1.0, offset=0.0, range=b.result_range())
 
 
 @HANDLERS.register("IntAveragePool")
@@ -172,7 +172,7 @@ def _average_pool(b: IntEmulator, x: ir.Value, *, input_zp: int, output_zp: int,
     else:
         pooled = replace(pooled, steps=1)
     require_near(pooled)
-    return b.clip(replace(pooled, error=0.0).plus(output_zp), *_result_limits(b))
+    return b.clip(replace(pooled, error=0.0).plus(output_zp), _result_limits(b))
 
 
 def _affine(b: IntEmulator) -> Affine:
@@ -185,13 +185,13 @@ def _affine(b: IntEmulator) -> Affine:
 def _quantize(b: IntEmulator, x: ir.Value, *parameters: ir.Value | None, **attributes: int) -> EmulatedInt:
     affine = _affine(b)
     scale, zero_point = (each.astype(np.float64) for each in affine.spread(rank_of(x)))
-    real = EmulatedInt(x, -math.inf, math.inf, is_whole=False, is_quantized=True)
+    real = EmulatedInt(x, _UNBOUNDED, is_whole=False, is_quantized=True)
     if affine.per_channel:
         quantized = replace(real, value=b.linear(real, 1 / scale))
         quantized = b.rounded(quantized) if b.rounds else quantized
-        quantized = b.clip(replace(quantized, value=b.linear(quantized, 1, zero_point)), *_result_limits(b))
+        quantized = b.clip(replace(quantized, value=b.linear(quantized, 1, zero_point)), _result_limits(b))
     else:
-        quantized = b.clip(real.times(1 / float(scale)).plus(affine.zero), *_result_limits(b))
+        quantized = b.clip(real.times(1 / float(scale)).plus(affine.zero), _result_limits(b))
         quantized = b.rounded(quantized) if b.rounds else quantized
     return replace(quantized, error=0.0, steps=1)
 
@@ -220,23 +220,23 @@ def _round_cast(b: IntEmulator, x: ir.Value, *, to: int) -> EmulatedInt:
 def _from_float(b: IntEmulator, whole: ir.Value, *, saturates: bool) -> EmulatedInt:
     dtype = dtype_of(b.result)
     if dtype.itemsize < 4 and saturates:
-        return b.clip(EmulatedInt(whole, -math.inf, math.inf), *_result_limits(b))
-    return EmulatedInt(whole, *range_of(dtype))
+        return b.clip(EmulatedInt(whole, _UNBOUNDED), _result_limits(b))
+    return EmulatedInt(whole, type_range(dtype))
 
 
 @HANDLERS.register("Cast")
 def _cast(b: IntEmulator, x: ir.Value, *, to: int, saturate: int = 1) -> EmulatedInt | ir.Value | None:
     new = dtype_of(b.result)
     if dtype_of(x) == np.bool_:
-        return EmulatedInt(b.cast(x, np.float32), 0, 1)
+        return EmulatedInt(b.cast(x, np.float32), Range(0, 1))
     if not (is_integer(x) or is_float(dtype_of(x))):
         return None  # fewer than 8 bits
     if is_float(dtype_of(x)):
         is_whole = producer(x, "Ceil", "Floor", "Round") is not None
         return _from_float(b, b.cast(x if is_whole else b.cast(x, np.int64), np.float32), saturates=False)
     if is_integer(b.result):
-        ints, (low, high) = b.of(x), range_of(new)
-        return wrapped(b, ints if (low <= ints.low and ints.high <= high) or new.itemsize >= 4 else b.whole(x), new)
+        wraps = new.itemsize < 4 and not b.range_of(x).within(type_range(new))
+        return wrapped(b, b.whole(x) if wraps else b.of(x), new)
     if new.itemsize > 4 and b.of(x).span > LARGEST_WHOLE:
         return None
     return b.cast(b.linear(b.whole(x) if new == np.bool_ else _as_number(b, x)), new)
@@ -244,11 +244,9 @@ def _cast(b: IntEmulator, x: ir.Value, *, to: int, saturate: int = 1) -> Emulate
 
 @HANDLERS.register("Table")
 def _table(b: IntEmulator, x: ir.Value, table: ir.Value) -> EmulatedInt:
-    entries, first = required_data(table, "table").astype(np.int64), int(range_of(dtype_of(x))[0])
-    if dtype_of(x).itemsize > 1:  # interpolated now, for every int16 value
-        entries = (entries[:-1, None] * 128 + np.diff(entries)[:, None] * np.arange(128)).ravel()
+    given = required_data(table, "table")
     ints = b.exact(x)
     ints = b.in_units(ints, 1.0, ints.offset)
-    entries = entries[int(ints.low) - first : int(ints.high) - first + 1]
-    value = lookup(b, ints.value, entries.astype(np.float32), int(ints.low - ints.offset))
-    return EmulatedInt(value, float(entries.min()), float(entries.max()), is_quantized=True, steps=ints.steps)
+    entries = tabulated(given, dtype_of(x), int(ints.range.low), int(ints.range.high))
+    value = lookup(b, ints.value, entries.astype(np.float32), int(ints.range.low - ints.offset))
+    return EmulatedInt(value, b.result_range(), is_quantized=True, steps=ints.steps)

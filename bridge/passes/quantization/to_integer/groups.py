@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +50,9 @@ class QdqGroup(Builder):
 
     def __init__(self, end: ir.Node, output: Affine, nodes: list[ir.Node], *, has_64_bits: bool) -> None:
         assert isinstance(end.graph, ir.Graph)
-        super().__init__(end.graph, origin_of(nodes[-1] if nodes else end), end, semantics_of(end))
+        # A kernel leaves its sums enough bits, so no target need make them wrap around.
+        semantics = replace(semantics_of(end), overflow="undefined")
+        super().__init__(end.graph, origin_of(nodes[-1] if nodes else end), end, semantics)
         self.end, self.output, self.nodes = end, output, nodes
         self.has_64_bits = has_64_bits  # the target computes in int64 and float64
         self.litert = semantics_of(end).kernel  # None if the source is QDQ itself
