@@ -22,14 +22,12 @@ from bridge.hub.composites.scaling import tabulated
 from bridge.hub.registry import Registry
 from bridge.hub.values import (
     axes_of,
-    clip_limits,
     data_of,
     dtype_of,
     input_at,
     inputs_of,
     is_float,
     limits_of,
-    producer,
     rank_of,
     shape_of,
 )
@@ -90,6 +88,8 @@ class Range:
 
 
 RangeOf = Callable[[ir.Value], Range]
+UNBOUNDED = Range(-math.inf, math.inf)
+_FLOAT_DEPTH = 4  # a Max, a Min, a rounding and a Transpose
 
 
 def union(ranges: Iterable[Range]) -> Range:
@@ -106,7 +106,7 @@ def given_range(value: ir.Value) -> Range:
 def result_range(node: ir.Node, of: RangeOf) -> Range | None:
     """The range of a node's first result before it wraps around in its type, given the ranges `of` its operands.
 
-    The result must be an integer tensor. None if nothing is known of it.
+    None if nothing is known of it. Only operators that select or clamp have a range for floats too.
     """
     return _FUNCTIONS[node.op_type](node, of) if node.op_type in _FUNCTIONS else None
 
@@ -206,19 +206,31 @@ def _indices_along(node: ir.Node, default_axis: int) -> Range | None:
     return Range(0, length - 1) if length else None
 
 
-@_FUNCTIONS.register("Cast")
+@_FUNCTIONS.register("Cast", "RoundCast")
 def _cast(node: ir.Node, of: RangeOf) -> Range | None:
-    """A float has a range only behind a Clip. The cast of NaN is undefined, so that needs none."""
     x = inputs_of(node)[0]
     if not is_float(dtype_of(x)):
         return of(x)
-    if (rounding := producer(x, "Ceil", "Floor", "Round")) is not None:
-        x = inputs_of(rounding)[0]
-    clip = producer(x, "Clip")
-    limits = None if clip is None else clip_limits(clip)
-    if limits is None or not all(map(math.isfinite, limits)):
+    clamped = _float_range(x, _FLOAT_DEPTH)
+    if not (math.isfinite(clamped.low) and math.isfinite(clamped.high)):
         return None
-    return Range(math.floor(min(limits)), math.ceil(limits[1]))
+    return Range(math.floor(clamped.low), math.ceil(clamped.high))
+
+
+def _float_range(x: ir.Value, depth: int) -> Range:
+    """What the last `depth` nodes before a float tensor clamp it to. NaN is left out, since its cast is undefined."""
+    if (data := data_of(x)) is not None and data.size:
+        low, high = float(data.min()), float(data.max())
+        return Range(low, high) if low <= high else UNBOUNDED
+    node = x.producer()
+    if node is None or not depth or len(node.inputs) > 3:
+        return UNBOUNDED
+    if node.op_type in ("Ceil", "Floor", "Round"):
+        before = _float_range(inputs_of(node)[0], depth - 1)
+        return Range(float(np.floor(before.low)), float(np.ceil(before.high)))
+    if node.op_type in kinds.REARRANGING or node.op_type in ("Clip", "Max", "Min", "Relu"):
+        return result_range(node, lambda operand: _float_range(operand, depth - 1)) or UNBOUNDED
+    return UNBOUNDED
 
 
 _ARITHMETIC: dict[str, Callable[..., Range]] = {

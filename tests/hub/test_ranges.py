@@ -38,6 +38,8 @@ def every_operator(b, random, x, y):
     yield b.op("Clip", x, b.op("ReduceMin", y, keepdims=0), 9)
     yield b.op("MatMul", x, b.transpose(y, [1, 0]))
     yield b.cast(b.op("Floor", b.op("Clip", b.op("Mul", b.cast(x, np.float32), 0.7), -3.5, 6.5)), np.int64)
+    real = b.op("Mul", b.cast(x, np.float32), 0.7)
+    yield scaling.round_cast(b, b.op("Min", b.op("Max", real, np.float32([-2.6, 0, 1, -1])), 4.6), INT32)
     yield from (bits.shift_right(b, x, constant([0, 1, 2, 3], np.int32), mode) for mode in ("floor", "round"))
     multiplier = random.integers(2**30, 2**31, 4).astype(np.int32)
     for rounding in ("SINGLE_ROUND", "DOUBLE_ROUND"):

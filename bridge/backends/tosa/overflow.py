@@ -29,7 +29,8 @@ def may_overflow(e: Lowering) -> bool:
 
 def wrapping_add(e: BlockBuilder, x: Tensor, y: Tensor) -> Tensor:
     """`x + y` modulo 2**32. Only operands of the same sign can overflow."""
-    same_signs = e.binary("BITWISE_XOR", x, e.op("BITWISE_NOT", y))
+    inverted = e.op("BITWISE_NOT", y) if y.data is None else e.const(~y.data, y.dtype)
+    same_signs = e.binary("BITWISE_XOR", x, inverted)
     return _with_sign_flipped(e, "ADD", x, y, same_signs)
 
 

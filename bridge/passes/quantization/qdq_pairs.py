@@ -10,6 +10,7 @@ from bridge.hub.model import Hub
 from bridge.hub.quantized import Affine, affine_of, dequantize, moved_positions, quantize
 from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, producer
 
+# The operators that onnxruntime moves a DequantizeLinear across. It is that runtime's list, and no family of ours.
 _SEEN_THROUGH = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 

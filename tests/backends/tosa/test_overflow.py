@@ -59,8 +59,9 @@ def test_a_proved_range_needs_no_wrapping(tmp_path):
     mask = n.op("Clip", n.input(3, 8, dtype=np.int64), 0, 1)
     n.op("ReduceSum", n.op("Sub", 1, mask), [1])
     n.op("Gather", n.weights(9), n.op("Cast", n.op("Abs", n.input(5)), to=TensorProto.INT64))
-    found = operators(check(n.save(tmp_path), "tosa", exact=True))
-    assert (found["SUB"], found["REDUCE_SUM"], found["BITWISE_XOR"], found["LOGICAL_LEFT_SHIFT"]) == (1, 1, 0, 0)
+    n.qdq(n.input(40), 0.01, 5)
+    found = operators(check(n.save(tmp_path), "tosa"))
+    assert (found["REDUCE_SUM"], found["BITWISE_XOR"], found["LOGICAL_LEFT_SHIFT"]) == (1, 0, 0)
 
 
 def test_an_int64_input_is_known_to_fit(tmp_path):

@@ -14,7 +14,7 @@ from bridge.hub.composites.floats import lookup
 from bridge.hub.composites.scaling import tabulated
 from bridge.hub.marks import set_mark
 from bridge.hub.quantized import Affine, affine_of
-from bridge.hub.ranges import Range
+from bridge.hub.ranges import UNBOUNDED, Range
 from bridge.hub.values import (
     clip_limits,
     constant,
@@ -39,7 +39,6 @@ from bridge.passes.quantization.to_float.emulation import (
     type_range,
 )
 
-_UNBOUNDED = Range(-math.inf, math.inf)
 _AWAY = 1 + ROUNDING  # makes Round take a tie away from zero
 # A wider int32 result only serves a later rounding, and its own is far below that one's quantization step.
 _FINE = 2**18
@@ -185,7 +184,7 @@ def _affine(b: IntEmulator) -> Affine:
 def _quantize(b: IntEmulator, x: ir.Value, *parameters: ir.Value | None, **attributes: int) -> EmulatedInt:
     affine = _affine(b)
     scale, zero_point = (each.astype(np.float64) for each in affine.spread(rank_of(x)))
-    real = EmulatedInt(x, _UNBOUNDED, is_whole=False, is_quantized=True)
+    real = EmulatedInt(x, UNBOUNDED, is_whole=False, is_quantized=True)
     if affine.per_channel:
         quantized = replace(real, value=b.linear(real, 1 / scale))
         quantized = b.rounded(quantized) if b.rounds else quantized
@@ -220,7 +219,7 @@ def _round_cast(b: IntEmulator, x: ir.Value, *, to: int) -> EmulatedInt:
 def _from_float(b: IntEmulator, whole: ir.Value, *, saturates: bool) -> EmulatedInt:
     dtype = dtype_of(b.result)
     if dtype.itemsize < 4 and saturates:
-        return b.clip(EmulatedInt(whole, _UNBOUNDED), _result_limits(b))
+        return b.clip(EmulatedInt(whole, UNBOUNDED), _result_limits(b))
     return EmulatedInt(whole, type_range(dtype))
 
 
