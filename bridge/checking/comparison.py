@@ -1,7 +1,8 @@
 """Compares two models: end to end, and layer by layer where that cannot decide. `verdict.py` has the reasoning."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from bridge.checking.differences import Comparer, Measured
 from bridge.checking.lineage import Jump
 from bridge.checking.report import Comparison, Difference
-from bridge.checking.runtimes.base import Run
-from bridge.checking.runtimes.worker import RunFailure
+from bridge.checking.runtimes.base import NotRunnable, Run, UndefinedResult
+from bridge.checking.runtimes.worker import RunFailure, Uncheckable, out_of_memory
 from bridge.checking.verdict import Evidence, Verdict, decide
 from bridge.progress import announce
 
@@ -28,6 +29,23 @@ class _Explanation:
     cause: str = ""  # of the gap; empty if nothing explains it
     faults: Sequence[Difference] = ()  # roundings that flip too often
     unstable: Sequence[str] = ()
+
+
+@contextlib.contextmanager
+def recording_failure(comparison: Comparison, prefix: str = "") -> Iterator[None]:
+    """Ends `comparison` with a verdict and a reason if the block cannot go on. `prefix` names a model that fails."""
+    try:
+        yield
+    except NotRunnable as error:
+        comparison.end(None, error)
+    except UndefinedResult as error:
+        comparison.end(Verdict.OUTPUTS_DIFFER, f"{error}; if real ones are smaller, give --inputs or --input-range")
+    except RunFailure as error:
+        comparison.end(Verdict.OUTPUTS_DIFFER, f"{prefix}{error}")
+    except Uncheckable as error:
+        comparison.end(Verdict.UNCHECKED, error)
+    except MemoryError:
+        comparison.end(Verdict.UNCHECKED, out_of_memory())
 
 
 def compare(

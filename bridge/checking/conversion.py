@@ -1,11 +1,9 @@
 """Verifies a conversion: the source in its own runtime, the hub in onnxruntime, and the files in the target's."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from bridge.backends.ncnn.param_writer import NcnnWritten
-from bridge.checking.comparison import compare
+from bridge.checking.comparison import compare, recording_failure
 from bridge.checking.devices import protect_from_half_precision
 from bridge.checking.differences import Comparer
 from bridge.checking.inputs.choose import InputSet, NoInputs, inputs_to_compare
@@ -16,9 +14,8 @@ from bridge.checking.runtimes.base import NotRunnable, Run, Runner, UndefinedRes
 from bridge.checking.runtimes.ncnn import NcnnRunner
 from bridge.checking.runtimes.onnx import for_hub
 from bridge.checking.runtimes.open import runtime_of
-from bridge.checking.runtimes.worker import RunFailure, Uncheckable, Worker, out_of_memory
+from bridge.checking.runtimes.worker import RunFailure, Uncheckable, Worker
 from bridge.checking.tolerance import Tolerance, precision_of
-from bridge.checking.verdict import Verdict
 from bridge.errors import UnsupportedError
 from bridge.files import ModelFile
 from bridge.formats import Source, Target
@@ -44,29 +41,12 @@ def check_conversion(job: Job, options: CheckOptions) -> Report:
     first, second = Comparison(job.source.title, "the hub"), Comparison("the hub", job.target.title)
     report = Report([first, second], options.samples)
     with Worker(options.timeout) as worker:
-        with _ending(first, "the hub does not run: "):
+        with recording_failure(first, "the hub does not run: "):
             _Check(job, options, report, worker).run()
         if second.verdict is None and not second.reason:
             second.reason = first.reason if first.verdict is None else "the comparison before it did not end"
     report.note_left_out()
     return report
-
-
-@contextlib.contextmanager
-def _ending(comparison: Comparison, prefix: str = "") -> Iterator[None]:
-    """Records why a comparison could not go on."""
-    try:
-        yield
-    except NotRunnable as error:
-        comparison.end(None, error)
-    except UndefinedResult as error:
-        comparison.end(Verdict.OUTPUTS_DIFFER, f"{error}; if real ones are smaller, give --inputs or --input-range")
-    except RunFailure as error:
-        comparison.end(Verdict.OUTPUTS_DIFFER, f"{prefix}{error}")
-    except Uncheckable as error:
-        comparison.end(Verdict.UNCHECKED, error)
-    except MemoryError:
-        comparison.end(Verdict.UNCHECKED, out_of_memory())
 
 
 class _Check:
@@ -95,7 +75,7 @@ class _Check:
             inputs.runs = runs
             del comparer  # with the source's outputs
         report.notes += inputs.notes
-        with _ending(self._second):
+        with recording_failure(self._second):
             announce(f"running the result in {job.target.title}")
             target = runtime_of(job.target.name).for_written(job.written, job.prepared, self._worker)
             self._second.candidate = f"{job.target.title} ({target.runtime})"

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -21,12 +21,10 @@ from bridge.hub.values import is_float
 _MOST_DRAWS = 3
 _LARGEST_DATA = 1e5  # an input beyond it is a mask
 
-_Operands = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # actual, expected, and how far that moves
-
 
 @dataclass
 class Measured:
-    """One tensor, over all samples."""
+    """One tensor, with its measurement in each sample."""
 
     gauge: Gauge
     measurements: list[Measurement] = field(default_factory=list)
@@ -34,7 +32,7 @@ class Measured:
     is_state: bool = False
 
     def read(self, run: Run) -> np.ndarray:
-        """A state is only fed back, so its shape is the target's own business."""
+        """This tensor in `run`. A state is flattened: it is only fed back, so the target may choose its shape."""
         tensor = run.tensors[self.name] if self.place is None else run.result(self.place)
         return tensor.ravel() if self.is_state else tensor
 
@@ -47,8 +45,31 @@ class Measured:
         return self.gauge.summarize(self.measurements)
 
 
+@dataclass(frozen=True)
+class _Failure:
+    """One sample of a float tensor that is beyond its limits, unless float noise accounts for that."""
+
+    measured: Measured
+    sample: int  # among those that ran together
+    place: int  # among the tensor's measurements
+    actual: np.ndarray
+    expected: np.ndarray
+    movement: np.ndarray | None
+
+    @property
+    def measurement(self) -> Measurement:
+        return self.measured.measurements[self.place]
+
+    def measure_again(self, noise: Noise) -> None:
+        if noise.may_change(self.measurement):
+            gauge = self.measured.gauge
+            self.measured.measurements[self.place] = gauge.measure(self.actual, self.expected, self.movement, noise)
+
+
 @dataclass
 class Comparer:
+    """Measures a candidate against a reference on one input set."""
+
     reference: Runner
     candidate: Runner
     samples: Sequence[Sample]
@@ -60,7 +81,7 @@ class Comparer:
 
     @functools.cached_property
     def layers(self) -> list[str]:
-        """Those that both models show."""
+        """The names of the inner tensors that both models can show."""
         return [name for name in self.candidate.layers if name in self.reference.layers]
 
     @property
@@ -85,9 +106,10 @@ class Comparer:
 
     def end_to_end(self, actual: Sequence[Run]) -> list[Difference]:
         results = self._results(bounded=False)
-        # Beside a declared approximation, float noise is too small to matter here.
-        is_exact = not (self.is_approximate or self.tolerance.half_weights)
-        self._measure(results, self.samples, actual, self.expected, [{}] * len(actual) if is_exact else None)
+        failures = _measure(results, actual, self.expected)
+        # Beside an error bound, float noise is too small to matter here.
+        if not (self.is_approximate or self.tolerance.half_weights):
+            self._allow_for_noise(failures, self.samples, pinned=())
         return [each.difference for each in results]
 
     @functools.cached_property
@@ -97,41 +119,54 @@ class Comparer:
 
     @property
     def isolated(self) -> list[Difference]:
-        """With an output that is also a layer only once, unless it fails."""
+        """The isolated errors. An output that is also a layer is listed once, unless it fails."""
         layers = set(self.layers)
-        shown = (m for m in self.isolation if not (m.gauge.is_output and m.name in layers and m.difference.passed))
-        return [each.difference for each in shown]
+        found = []
+        for each in self.isolation:
+            is_repeated = each.gauge.is_output and each.name in layers
+            if not (is_repeated and each.difference.passed):
+                found.append(each.difference)
+        return found
 
     def accumulated(self) -> dict[str, float]:
-        """The error of each layer when nothing is pinned."""
-        return {each.name: each.difference.size for each in self.sweep(self.layers, (), judges=False)}
+        """The accumulated error of each layer: its error when nothing is pinned."""
+        layers = {name: self._layer(name, bounded=False) for name in self.layers}
+        self._sweep(layers, results=[], pinned=(), judges=False)
+        return {name: each.difference.size for name, each in layers.items()}
 
-    def sweep(self, watch: Sequence[str], pinned: Collection[str], *, judges: bool = True) -> list[Measured]:
-        """The layers of `watch`. One that `judges` also has the outputs, and allows error bounds and noise."""
-        layers = {name: self._layer(name, bounded=judges) for name in watch}
-        results = self._results(bounded=True) if judges else []
-        has_state = self.reference.has_state or self.candidate.has_state
-        ports = {name: self.candidate.layers[name] for name in watch}
-        schedule = plan(ports, self.samples, has_state=has_state)
-        for group in schedule.groups:
-            samples, plain = [self.samples[i] for i in group], [self.expected[i] for i in group]
-            reference = BatchedRun(self.reference, samples, schedule.batches, with_outputs=has_state)
-            candidate = BatchedRun(self.candidate, samples, schedule.batches, with_outputs=judges or has_state)
-            for batch in schedule.batches:
-                earlier = reference.kept
-                tensors = [run.tensors for run in reference.advance()]
-                actual = candidate.advance(tensors, pinned, self._start_states() if judges else ())
-                expected = [replace(run, tensors=each) for run, each in zip(plain, tensors, strict=True)]
-                pins = [
-                    {k: x for k, x in (a | b).items() if k in pinned} for a, b in zip(earlier, tensors, strict=True)
-                ]
-                measured = [layers[name] for name in batch] + (results if batch is schedule.batches[-1] else [])
-                self._measure(measured, samples, actual, expected, pins if judges else None)
-                del earlier, tensors, actual, expected, pins  # before the next batch takes their place
+    def sweep(self, watch: Sequence[str], pinned: Collection[str]) -> list[Measured]:
+        """Judges the layers of `watch`, the outputs and the states, with their error bounds and float noise allowed.
+
+        In the candidate, whatever reads a `pinned` layer gets the reference's values.
+        """
+        layers = {name: self._layer(name, bounded=True) for name in watch}
+        results = self._results(bounded=True)
+        self._sweep(layers, results, pinned, judges=True)
         return [*layers.values(), *results]
 
+    def _sweep(
+        self, layers: Mapping[str, Measured], results: Sequence[Measured], pinned: Collection[str], *, judges: bool
+    ) -> None:
+        """Measures on all samples, a group of samples and a batch of layers at a time, so that memory is bounded."""
+        has_state = self.reference.has_state or self.candidate.has_state
+        schedule = plan({name: each.gauge.port for name, each in layers.items()}, self.samples, has_state=has_state)
+        states = self._start_states() if judges else []
+        batches = [[layers[name] for name in batch] for batch in schedule.batches]
+        batches[-1] += results
+        for group in schedule.groups:
+            samples = [self.samples[index] for index in group]
+            plain = [self.expected[index] for index in group]
+            reference = BatchedRun(self.reference, samples, schedule.batches, with_outputs=has_state)
+            candidate = BatchedRun(self.candidate, samples, schedule.batches, with_outputs=judges or has_state)
+            for batch in batches:
+                actual, expected, pins = _advance(reference, candidate, plain, pinned, states)
+                failures = _measure(batch, actual, expected)
+                if judges:
+                    self._allow_for_noise(failures, samples, pins)
+                del actual, expected, pins, failures  # before the next batch takes their place
+
     def _start_states(self) -> list[list[np.ndarray]]:
-        """The reference's state before each step, so that errors do not spread from one step to the next."""
+        """The reference's state before each call, so that errors do not spread from one call to the next."""
         if not self.states or self.hub is None:
             return []
         return [[state.initial for state in self.hub.states], *(run.states for run in self.expected[:-1])]
@@ -146,52 +181,35 @@ class Comparer:
             for place, port in enumerate([*outputs, *self.states])
         ]
 
-    def _measure(
-        self,
-        tensors: Sequence[Measured],
-        samples: Sequence[Sample],
-        actual: Sequence[Run],
-        expected: Sequence[Run],
-        pinned: Sequence[Tensors] | None,
-    ) -> None:
-        """A float tensor that fails is measured again with an allowance for noise, unless `pinned` is None."""
-        failing = []
-        for each in tensors:
-            references = [each.read(run) for run in expected]
-            moved = movements(references) if is_float(each.gauge.port.dtype) else [None] * len(references)
-            operands = list(zip(map(each.read, actual), references, moved, strict=True))
-            each.measurements += [each.gauge.measure(*one) for one in operands]
-            if (
-                pinned is not None
-                and each.gauge.takes_noise
-                and any(x.beyond for x in each.measurements[-len(samples) :])
-            ):
-                failing.append((each, operands))
-        if failing:
-            self._allow_for_noise(failing, samples, pinned or ())
-
     def _allow_for_noise(
-        self, failing: Sequence[tuple[Measured, list[_Operands]]], samples: Sequence[Sample], pinned: Sequence[Tensors]
+        self, failures: Sequence[_Failure], samples: Sequence[Sample], pinned: Sequence[Tensors]
     ) -> None:
-        watch = [each.name for each, _ in failing if not each.gauge.is_output]
-        request = Request(watch, pinned, with_outputs=len(watch) < len(failing))
-        tolerance = replace(self.tolerance, half_weights=self.tolerance.half_weights and failing[0][0].gauge.bounded)
-        largest = [*map(_largest_float, samples)]
-        noises: dict[tuple[str, bool, int], Noise] = {}
-        for seed in range(_MOST_DRAWS):  # one draw may hardly move a value by chance
-            draws, is_near = self.noise.draw(samples, request, tolerance, seed), False
-            for (each, operands), index in itertools.product(failing, range(len(samples))):
-                key, place = (each.name, each.gauge.is_output, index), index - len(samples)
-                noise = Noise(self._draw_of(each, draws[index]) if draws else None, largest[index])
-                noises[key] = noise = noise.joined(noises.get(key))
-                if noise.may_change(each.measurements[place]):
-                    each.measurements[place] = each.gauge.measure(*operands[index], noise)
-                    is_near = is_near or noise.may_change(each.measurements[place])
-            if not (draws and is_near):
+        """Measures the `failures` again, with an allowance for how far float noise moves the reference there."""
+        if not failures:
+            return
+        gauges = [failure.measured.gauge for failure in failures]
+        watch = list(dict.fromkeys(gauge.port.name for gauge in gauges if not gauge.is_output))
+        request = Request(watch, pinned, with_outputs=any(gauge.is_output for gauge in gauges))
+        # Half-precision weights are an error bound, so they add noise only where error bounds apply.
+        tolerance = replace(self.tolerance, half_weights=self.tolerance.half_weights and gauges[0].bounded)
+        largest_inputs = [_largest_float(sample) for sample in samples]
+        noises = [Noise(None, largest_inputs[failure.sample]) for failure in failures]
+
+        has_drawn = False
+        for runs in itertools.islice(self.noise.draws(samples, request, tolerance), _MOST_DRAWS):
+            has_drawn = True
+            for index, failure in enumerate(failures):
+                noises[index] = noises[index].with_draw(self._draw_of(failure.measured, runs[failure.sample]))
+                failure.measure_again(noises[index])
+            # One draw may hardly move a value by chance, so there is another while any is only just beyond it.
+            if not any(noise.may_change(each.measurement) for each, noise in zip(failures, noises, strict=True)):
                 break
+        if not has_drawn:  # the allowance is then a guess
+            for failure, noise in zip(failures, noises, strict=True):
+                failure.measure_again(noise)
 
     def _draw_of(self, measured: Measured, draws: Run) -> np.ndarray | None:
-        """The hub may have more outputs than are compared, and fewer layers."""
+        """The noise of one tensor, if the hub shows it. The hub may have more outputs than are compared."""
         if not measured.gauge.is_output:
             return draws.tensors.get(measured.name)
         place = self._hub_places.get(measured.name)
@@ -201,7 +219,40 @@ class Comparer:
 
     @functools.cached_property
     def _hub_places(self) -> dict[str, int]:
-        return {port.name: index for index, port in enumerate([*(self.hub.outputs if self.hub else ()), *self.states])}
+        outputs = self.hub.outputs if self.hub else []
+        return {port.name: index for index, port in enumerate([*outputs, *self.states])}
+
+
+def _advance(
+    reference: BatchedRun,
+    candidate: BatchedRun,
+    plain: Sequence[Run],
+    pinned: Collection[str],
+    states: Sequence[list[np.ndarray]],
+) -> tuple[list[Run], list[Run], list[Tensors]]:
+    """Runs the next batch in both models. For each sample: the actual run, the expected one, and the pinned tensors."""
+    earlier = reference.kept
+    tensors = [run.tensors for run in reference.advance()]
+    actual = candidate.advance(tensors, pinned, states)
+    expected, pins = [], []
+    for run, old, new in zip(plain, earlier, tensors, strict=True):
+        expected.append(replace(run, tensors=new))
+        pins.append({name: x for name, x in (old | new).items() if name in pinned})
+    return actual, expected, pins
+
+
+def _measure(tensors: Sequence[Measured], actual: Sequence[Run], expected: Sequence[Run]) -> list[_Failure]:
+    """Adds these samples to the measurements of each tensor, and returns those that float noise may account for."""
+    failures = []
+    for each in tensors:
+        references = [each.read(run) for run in expected]
+        moved = movements(references) if is_float(each.gauge.port.dtype) else [None] * len(references)
+        for sample, operands in enumerate(zip(map(each.read, actual), references, moved, strict=True)):
+            measurement = each.gauge.measure(*operands)
+            if measurement.beyond and each.gauge.takes_noise:
+                failures.append(_Failure(each, sample, len(each.measurements), *operands))
+            each.measurements.append(measurement)
+    return failures
 
 
 def _largest_float(sample: Sample) -> float:

@@ -9,8 +9,16 @@ import numpy as np
 
 from bridge.checking.half_precision import LAYER_ERROR
 from bridge.checking.report import UNMEASURED, Difference
-from bridge.checking.tolerance import NOISE_MARGIN, Tolerance, float_limits, noise_allowance, noise_cap, without_masks
-from bridge.hub.tensors import Port
+from bridge.checking.tolerance import (
+    NOISE_MARGIN,
+    Tolerance,
+    float_limits,
+    local_noise,
+    noise_allowance,
+    noise_cap,
+    without_masks,
+)
+from bridge.hub.tensors import ErrorBound, Port
 from bridge.hub.values import is_float
 
 # A value that was never rounded lies up to 3/4 of a step from one that was rounded twice.
@@ -26,15 +34,15 @@ _FEW = 3  # so many elements may be off in any tensor that may have some off
 
 @dataclass(frozen=True)
 class Noise:
-    """One draw of how far float noise moves each value of the reference; None where that cannot be found out."""
+    """How far float noise moves each value of one tensor of the reference, in one sample."""
 
-    draw: np.ndarray | None
+    draw: np.ndarray | None  # the most of all draws so far; None where it cannot be found out
     largest_input: float
 
-    def joined(self, other: "Noise | None") -> "Noise":
-        if other is None or other.draw is None or self.draw is None:
-            return self
-        return replace(self, draw=np.maximum(self.draw, other.draw))
+    def with_draw(self, draw: np.ndarray | None) -> "Noise":
+        if draw is None or self.draw is None:
+            return replace(self, draw=draw)
+        return replace(self, draw=np.maximum(self.draw, draw))
 
     def may_change(self, measurement: "Measurement") -> bool:
         """Whether it is worth measuring again. A value that is far beyond all noise fails with it too."""
@@ -42,10 +50,41 @@ class Noise:
             return bool(measurement.beyond)
         return measurement.error - measurement.limit <= _FAR * NOISE_MARGIN * self.draw.max(initial=0)
 
+    def added_to(
+        self, limits: np.ndarray, errors: np.ndarray, scale: float, relative: float
+    ) -> tuple[np.ndarray, bool]:
+        """The limits with a capped allowance for this noise, and whether the sample is too noisy to judge."""
+        draw = self.draw if self.draw is not None and self.draw.shape == errors.shape else None
+        allowance = noise_allowance(draw, scale)
+        cap = noise_cap(scale, relative, self.largest_input)
+        capped = limits + np.minimum(allowance, cap)
+        is_beyond = errors > capped
+        if draw is None or not is_beyond.any():
+            return capped, False
+        # A value that noise hardly moves is judged, however noisy the rest of the sample is.
+        is_quiet = _FAR * NOISE_MARGIN * local_noise(draw) <= cap
+        if (is_beyond & is_quiet).any():
+            return capped, False
+        # Where most values are past the cap, a single draw no longer bounds each of them.
+        is_mostly_noise = np.mean(allowance > cap) > 0.5
+        return capped, bool(is_mostly_noise or (errors <= limits + allowance).all())
+
+
+@dataclass(frozen=True)
+class _Compared:
+    """One sample of a tensor in both models, as finite floats."""
+
+    actual: np.ndarray
+    expected: np.ndarray
+    errors: np.ndarray
+    magnitude: np.ndarray  # of `expected`
+    data: np.ndarray  # `magnitude`, with 0 for mask constants
+    scale: float  # the largest of `data`
+
 
 @dataclass(frozen=True)
 class Measurement:
-    """Of one tensor in one sample."""
+    """The errors of one tensor in one sample."""
 
     count: int = 0
     total: float = 0.0  # of the errors
@@ -82,11 +121,24 @@ class Gauge:
 
     @property
     def takes_noise(self) -> bool:
-        return is_float(self.port.dtype) and not self._is_users
+        return not (self._is_integer or self._has_users_limit)
 
     @property
-    def _is_users(self) -> bool:
+    def _is_integer(self) -> bool:
+        return not is_float(self.port.dtype)
+
+    @property
+    def _has_users_limit(self) -> bool:
         return self.tolerance.is_given and self.is_output and not self.bounded
+
+    @property
+    def _bound(self) -> ErrorBound:
+        return self.port.bound if self.bounded else ErrorBound()
+
+    @property
+    def _half_weights_error(self) -> float:
+        """The share of a value's scale that half-precision weights add to its limit."""
+        return LAYER_ERROR if self.bounded and self.has_half_weights else 0.0
 
     def measure(
         self, actual: np.ndarray, expected: np.ndarray, movement: np.ndarray | None = None, noise: Noise | None = None
@@ -102,86 +154,109 @@ class Gauge:
     def _measure(
         self, actual: np.ndarray, expected: np.ndarray, movement: np.ndarray | None, noise: Noise | None
     ) -> Measurement:
-        port, is_integer = self.port, not is_float(self.port.dtype)
-        # float64 would lose the low bits of an int64.
-        unequal = actual != expected if {actual.dtype.str[1:], expected.dtype.str[1:]} <= {"i8", "u8"} else None
+        if (compared := self._subtract(actual, expected)) is None:
+            return Measurement(problem="has NaN or infinity in other places")
+        limits = self._limits(compared, movement)
+        if noise is not None:
+            relative = self.tolerance.relative_for(self.port.dtype) + self._half_weights_error
+            limits, is_unstable = noise.added_to(limits, compared.errors, compared.scale, relative)
+            if is_unstable:
+                return Measurement(is_unstable=True)
+        return self._figures(compared, limits)
+
+    def _subtract(self, actual: np.ndarray, expected: np.ndarray) -> _Compared | None:
+        """The error of each value; None if the two tensors are not finite in the same places."""
+        are_64_bit_integers = {actual.dtype.str[1:], expected.dtype.str[1:]} <= {"i8", "u8"}
+        unequal = actual != expected if are_64_bit_integers else None  # float64 would lose their low bits
         types = (x.dtype if x.dtype.kind in "iuf" else np.float32 for x in (actual, expected))
         precise = np.result_type(np.float32, *types)
         actual, expected = actual.astype(precise, copy=False), expected.astype(precise, copy=False)
         is_alike, actual, expected = self._finite(actual, expected)
         errors = np.abs(actual - expected)
         if not (is_alike and np.isfinite(errors).all()):
-            return Measurement(problem="has NaN or infinity in other places")
+            return None
         if unequal is not None:
             errors = np.maximum(errors, unequal)
-        if is_integer:  # without a bound, as a program that reads the result rounds it
-            errors = errors * (errors > _EMULATION_NOISE) if self.bounded else np.floor(errors + 0.5)
-
+        if self._is_integer and self.bounded:
+            errors = errors * (errors > _EMULATION_NOISE)
+        elif self._is_integer:  # as a program that reads the result rounds it
+            errors = np.floor(errors + 0.5)
         magnitude = np.abs(expected)
-        data = magnitude if is_integer else without_masks(magnitude)
-        scale, relative = float(data.max()), self.tolerance.relative_for(port.dtype)
-        steps, declared = (port.bound.steps, port.bound.relative * scale) if self.bounded else (0.0, 0.0)
-        halving = LAYER_ERROR if self.bounded and self.has_half_weights else 0.0
-        if self._is_users:
-            limits = (self.tolerance.atol or 0) + (self.tolerance.rtol or 0) * magnitude
-        elif is_integer:
-            limits = np.asarray(steps + declared + (_EMULATION_NOISE if steps else 0.0))
-        elif not errors.any():  # it passes any limit
-            limits = np.asarray(steps + declared + (relative + halving) * scale)
-        else:
-            limits = steps + declared + float_limits(magnitude, data, relative, halving, movement)
-        if noise is not None:
-            draw = noise.draw if noise.draw is not None and noise.draw.shape == errors.shape else None
-            allowance = noise_allowance(draw, scale)
-            cap = noise_cap(scale, relative + halving, noise.largest_input)
-            # Where most values are past the cap, a single draw no longer bounds each of them.
-            is_within_noise = bool((errors <= limits + allowance).all() or np.mean(allowance > cap) > 0.5)
-            limits = limits + np.minimum(allowance, cap)
-            if is_within_noise and (errors > limits).any():
-                return Measurement(is_unstable=True)
+        data = magnitude if self._is_integer else without_masks(magnitude)
+        return _Compared(actual, expected, errors, magnitude, data, scale=float(data.max()))
 
-        beyond = int(np.count_nonzero(errors > limits))
-        shown = errors if data is magnitude else np.where((data == magnitude) | (errors > limits), errors, 0)
-        place = np.unravel_index(np.argmax(errors / (limits + 1e-30) if beyond else shown), errors.shape)
+    def _limits(self, compared: _Compared, movement: np.ndarray | None) -> np.ndarray:
+        """How far each value may be off, before any allowance for noise."""
+        if self._has_users_limit:
+            return (self.tolerance.atol or 0) + (self.tolerance.rtol or 0) * compared.magnitude
+        bound = self._bound.steps + self._bound.relative * compared.scale
+        if self._is_integer:
+            return np.asarray(bound + (_EMULATION_NOISE if self._bound.steps else 0.0))
+        relative = self.tolerance.relative_for(self.port.dtype)
+        if not compared.errors.any():  # it passes any limit, so a rough one saves the time
+            return np.asarray(bound + (relative + self._half_weights_error) * compared.scale)
+        return bound + float_limits(compared.magnitude, compared.data, relative, self._half_weights_error, movement)
+
+    def _figures(self, compared: _Compared, limits: np.ndarray) -> Measurement:
+        errors, scale = compared.errors, compared.scale
+        is_beyond = errors > limits
+        beyond = int(np.count_nonzero(is_beyond))
+        shown = errors
+        if compared.data is not compared.magnitude:  # the error of a mask constant counts only if it fails
+            shown = np.where((compared.data == compared.magnitude) | is_beyond, errors, 0)
+        deciding = np.unravel_index(np.argmax(errors / (limits + 1e-30) if beyond else shown), errors.shape)
+        off_by_a_step = 0
+        if self._is_integer:
+            off_by_a_step = int(np.count_nonzero(errors > _WHOLE_STEP + self._bound.relative * scale))
         found = Measurement(
             count=errors.size,
             total=float(shown.sum(dtype=np.float64)),
             worst=float(shown.max()),
             scale=scale,
-            error=float(shown[place]),
-            limit=float(np.broadcast_to(limits, errors.shape)[place]),
+            error=float(shown[deciding]),
+            limit=float(np.broadcast_to(limits, errors.shape)[deciding]),
             beyond=beyond,
-            off_by_a_step=int(np.count_nonzero(errors > _WHOLE_STEP + declared)) if is_integer else 0,
+            off_by_a_step=off_by_a_step,
         )
-        if not (
-            self.is_output or beyond or found.off_by_a_step > port.bound.share * found.count
-        ):  # one of many good layers
+        may_fail = beyond or off_by_a_step > self.port.bound.share * errors.size
+        if not (self.is_output or may_fail):  # the report shows no more of a layer that passes
             return found
-        histogram = _histogram(shown, is_integer, scale)
-        return replace(found, products=_products(actual, expected), rows=_rows(actual, expected), histogram=histogram)
+        return replace(
+            found,
+            products=_products(compared.actual, compared.expected),
+            rows=_rows(compared.actual, compared.expected),
+            histogram=_histogram(shown, self._is_integer, scale),
+        )
 
     def _finite(self, actual: np.ndarray, expected: np.ndarray) -> tuple[bool, np.ndarray, np.ndarray]:
         """Whether the two agree where the reference is not finite, and both with 0 in those places."""
         special = ~np.isfinite(expected)
         if not special.any():
             return True, actual, expected
-        found, due = actual[special], expected[special]
-        agrees = (found == due) | (np.isnan(due) & (np.isnan(found) | (not self.tolerance.compares_nan)))
+        actual_there, expected_there = actual[special], expected[special]
+        agrees = actual_there == expected_there
+        if self.is_output and self.tolerance.compares_nan:
+            agrees |= np.isnan(expected_there) & np.isnan(actual_there)
+        else:
+            agrees |= np.isnan(expected_there)
         if not self.is_output:
-            agrees |= np.isnan(due) | (found * np.sign(due) >= _AS_GOOD_AS_INFINITE)
+            agrees |= actual_there * np.sign(expected_there) >= _AS_GOOD_AS_INFINITE
         return bool(agrees.all()), np.where(special, 0, actual), np.where(special, 0, expected)
 
     def summarize(self, measurements: Sequence[Measurement]) -> Difference:
-        port, is_integer = self.port, not is_float(self.port.dtype)
+        """The figures over all samples. The value that is furthest beyond its limit decides."""
+        port, is_integer = self.port, self._is_integer
         operator = port.origin.kind if port.origin else "output"
         if problem := next((each.problem for each in measurements if each.problem), ""):
             return Difference(port.name, operator, is_integer, UNMEASURED, UNMEASURED, 0.0, 0.0, False, problem)
         deciding = max(measurements, key=lambda m: (m.error / (m.limit + 1e-30) if m.beyond else 0, m.error))
-        count, off = sum(each.count for each in measurements), sum(each.off_by_a_step for each in measurements)
+        count = sum(each.count for each in measurements)
+        off = sum(each.off_by_a_step for each in measurements)
         # Rounding moves some values by a step, and a wrong zero point moves them all.
         if self.bounded and deciding.passed and off > max(_FEW, math.ceil(port.bound.share * count)):
             problem = f"has {off} of {count} values off by a step, too many for rounding"
-        agreeing, rows = (sum(column) for column in zip(*(each.rows for each in measurements), strict=True))
+        agreeing = sum(each.rows[0] for each in measurements)
+        rows = sum(each.rows[1] for each in measurements)
         histogram: Counter[str] = Counter()
         for each in measurements:
             histogram.update(each.histogram)
@@ -219,7 +294,7 @@ def _cosine(products: Sequence[tuple[float, float, float]], is_output: bool) -> 
 
 
 def _rows(actual: np.ndarray, expected: np.ndarray) -> tuple[int, int]:
-    """Along the last axis that is longer than 1."""
+    """How many rows have their largest value in the same place, and of how many. Axes of size 1 do not count."""
     if expected.size < 2:
         return 0, 0
     same = np.squeeze(actual).argmax(-1) == np.squeeze(expected).argmax(-1)

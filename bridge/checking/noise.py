@@ -5,8 +5,10 @@
 The noise crosses no rounding, comparison or pick: those read the tensors of a second copy, which has none.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -53,33 +55,32 @@ class NoiseModel:
         except UnsupportedError:
             return None
 
-    def draw(self, samples: Sequence[Sample], request: Request, tolerance: Tolerance, seed: int) -> list[Run] | None:
-        """The distance of each output and watched layer from its value without noise; None if the hub does not run."""
+    def draws(self, samples: Sequence[Sample], request: Request, tolerance: Tolerance) -> Iterator[list[Run]]:
+        """For one seed after another, how far noise moves each output and watched layer. It ends if the hub fails."""
         if (runner := self._runner) is None:
-            return None
+            return
         request = Request(
             [name for name in request.watch if name in runner.layers],
             [{name: x for name, x in each.items() if name in runner.layers} for each in request.pinned],
             with_outputs=request.with_outputs or runner.has_state,
         )
-        if not runner.wanted(request):
-            return None
-        edit = functools.partial(add_noise, tolerance=tolerance, seed=seed)
-        try:
+        if not runner.requested_names(request):
+            return
+        with contextlib.suppress(RunFailure):
             plain = runner.run(samples, request)
             if runner.has_state:
                 request = replace(request, states=[runner.initial_states, *(run.states for run in plain[:-1])])
-            noisy = runner.run_apart(samples, request, edit)
-        except RunFailure:
-            return None
-        return [
-            Run(
-                [*map(_distance, a.outputs, b.outputs)],
-                {name: _distance(a.tensors[name], b.tensors[name]) for name in a.tensors},
-                [*map(_distance, a.states, b.states)],
-            )
-            for a, b in zip(plain, noisy, strict=True)
-        ]
+            for seed in itertools.count():
+                edit = functools.partial(add_noise, tolerance=tolerance, seed=seed)
+                yield list(map(_distances, plain, runner.run_apart(samples, request, edit)))
+
+
+def _distances(plain: Run, noisy: Run) -> Run:
+    return Run(
+        list(map(_distance, plain.outputs, noisy.outputs)),
+        {name: _distance(x, noisy.tensors[name]) for name, x in plain.tensors.items()},
+        list(map(_distance, plain.states, noisy.states)),
+    )
 
 
 def _distance(plain: np.ndarray, noisy: np.ndarray) -> np.ndarray:

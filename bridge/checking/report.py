@@ -123,6 +123,7 @@ class Comparison:
             "candidate": self.candidate,
             "passed": self.passed,
             "reason": self.reason,
+            "remark": self.remark,
         }
         tensors = {key: [*map(dataclasses.asdict, getattr(self, key))] for key in ("outputs", "layers")}
         return fields | tensors | {"first_fault": self.first_fault and self.first_fault.name}

@@ -103,16 +103,27 @@ def float_limits(
     return limits + max(_ONE_ROUNDING * min(float(data.max(initial=0)) or 1.0, 1.0), 2.0**-126)
 
 
+def local_noise(noise: np.ndarray) -> np.ndarray:
+    """For each value, the most that noise moved it and the values around it."""
+    if _has_slices(noise):
+        return local_largest(noise, _FEWEST_IN_A_SLICE)
+    if noise.size < _LONG_VECTOR:
+        return noise
+    # In a long vector, a few neighbours stand in for a slice.
+    starts = np.arange(0, noise.size, _FEWEST_IN_A_SLICE)
+    largest = np.maximum.reduceat(noise.ravel(), starts)
+    return largest.repeat(_FEWEST_IN_A_SLICE)[: noise.size].reshape(noise.shape)
+
+
 def noise_allowance(noise: np.ndarray | None, largest: float) -> np.ndarray:
-    """From one draw of how far float noise moves each value of the reference. Without a draw, it is a flat guess."""
+    """What float noise adds to each limit, from how far it moved each value of the reference.
+
+    Where `noise` is not known, it is a guess from the tensor's `largest` value.
+    """
     if noise is None:
         return np.asarray(10 * _FEW_ROUNDINGS * largest + _ONE_ROUNDING)
-    local = local_largest(noise, _FEWEST_IN_A_SLICE) if _has_slices(noise) else noise
-    if noise.size >= _LONG_VECTOR and not _has_slices(noise):  # its neighbours stand in for a slice
-        starts = np.arange(0, noise.size, _FEWEST_IN_A_SLICE)
-        local = np.maximum.reduceat(noise.ravel(), starts).repeat(_FEWEST_IN_A_SLICE)[: noise.size].reshape(noise.shape)
     usual = _low_quantile(noise[noise > 0], 10)  # a value that one draw hardly moved gets at least this
-    return NOISE_MARGIN * np.maximum(local, usual)
+    return NOISE_MARGIN * np.maximum(local_noise(noise), usual)
 
 
 def _has_slices(array: np.ndarray) -> bool:

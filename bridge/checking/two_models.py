@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from bridge.checking.alignment.adapter import Adapter, Selection, feed
 from bridge.checking.alignment.interface import LAYOUT_HINT, Pair, pair, partners
 from bridge.checking.alignment.layers import align_layers
-from bridge.checking.comparison import compare
+from bridge.checking.comparison import compare, recording_failure
 from bridge.checking.devices import report_half_precision
 from bridge.checking.differences import Comparer
 from bridge.checking.inputs.choose import inputs_to_compare
@@ -17,9 +17,8 @@ from bridge.checking.runtimes.base import Run
 from bridge.checking.runtimes.ncnn import NcnnRunner
 from bridge.checking.runtimes.onnx import for_hub
 from bridge.checking.runtimes.open import LoadedModel, without_dynamic_batch
-from bridge.checking.runtimes.worker import RunFailure, Uncheckable, Worker, out_of_memory
+from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.checking.tolerance import Tolerance, precision_of
-from bridge.checking.verdict import Verdict
 from bridge.errors import InvalidModelError, UsageError
 from bridge.hub.editing import walk
 from bridge.hub.shapes import show
@@ -58,14 +57,8 @@ class _Check:
 
     def run(self) -> Report:
         comparison = self._report.legs[0]
-        try:
+        with recording_failure(comparison, f"{self._second.file.path.name} does not run: "):
             self._compare(comparison)
-        except RunFailure as error:
-            comparison.end(Verdict.OUTPUTS_DIFFER, f"{self._second.file.path.name} does not run: {error}")
-        except Uncheckable as error:
-            comparison.end(Verdict.UNCHECKED, error)
-        except MemoryError:
-            comparison.end(Verdict.UNCHECKED, out_of_memory())
         self._report.note_left_out()
         return self._report
 

@@ -153,3 +153,32 @@ def test_a_partly_checked_conversion_fails_on_request(tmp_path, monkeypatch):
         bridge.convert(source, tmp_path, to="onnx", require_complete=True)
     assert not list(tmp_path.iterdir())
     assert bridge.convert(source, tmp_path, to="onnx").report.verdict.startswith("partly checked")
+
+
+@pytest.mark.parametrize("noisy_rows", [3, 30])
+@pytest.mark.parametrize("has_fault", [False, True])
+def test_noise_in_most_of_a_sample_hides_no_fault_in_the_rest(tmp_path, noisy_rows, has_fault):
+    """Only the second sample makes the sines noisy, and only it reaches the wrong clamp in the last row."""
+
+    def build(n, other):
+        x = n.input(1, 64)
+        phases = n.op("Mul", n.op("Add", x, 0.1), np.full((noisy_rows, 1), 1000.0001 if other else 1000, np.float32))
+        clamped = n.op("Min", n.op("Div", x, 256.0), 0.8 if other and has_fault else 1.0)
+        n.op("Concat", n.op("Sin", phases), clamped, axis=0)
+
+    ramp = np.linspace(0, 1, 64, dtype=np.float32)[None]
+    report = verified(tmp_path, build, inputs=np.stack([ramp / 100, 128 + 127 * ramp]))
+    if has_fault:
+        assert report.differs and report.legs[0].first_fault.operator == "Min", report
+    else:
+        assert report.passed and report.legs[0].outputs[0].left_out == 1, report
+
+
+def test_layers_that_cannot_be_run_are_reported_in_text_and_json(tmp_path, monkeypatch):
+    def break_the_copy(graph, probes):
+        graph.node[0].op_type = "NoSuchOperator"
+
+    monkeypatch.setattr("bridge.checking.runtimes.onnx_edits.add_stand_ins", break_the_copy)
+    report = verified(tmp_path, lambda n, _: n.op("Sin", n.op("Cos", n.input(32))), layers=True)
+    remark = report.to_dict()["legs"][0]["remark"]
+    assert report.passed and remark.startswith("the layers could not be compared") and remark in str(report)

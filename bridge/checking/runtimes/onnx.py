@@ -1,6 +1,5 @@
 """ONNX files, and the hub itself, in onnxruntime."""
 
-import functools
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
@@ -33,6 +32,7 @@ from bridge.passes.runner import run_passes
 from bridge.pipelines import as_standard_onnx
 
 Edit = Callable[[onnx.GraphProto], None]
+_LARGEST_KEPT = 2**24  # bytes of a file whose parsed copy stays in memory in case it is needed
 
 
 class OnnxRunner(StateFeedingRunner):
@@ -56,27 +56,12 @@ class OnnxRunner(StateFeedingRunner):
         self._probes = first_probes(probes)
         self.layers = ports_of(self._probes)
         self._path, self._worker = path, worker
-        self._edits: list[Edit] = []
-        if is_cut:
-            names = [port.name for port in hub.outputs] + [f"{state.name}_out" for state in hub.states]
-            self._edits.append(functools.partial(onnx_edits.end_at, names=names))
-        if any(node.op_type in onnx_edits.RANDOM and "seed" not in node.attributes for node in walk(hub.graph)):
-            self._edits.append(onnx_edits.fix_seeds)
-            self.caveat = "the random operators ran with fixed seeds, which the model itself does not have"
-        # Only for the source's own products: those that bridge makes must be right on any CPU.
-        if any(origin_of(node).kind in onnx_edits.INTEGER_PRODUCTS for node in hub.graph):
-            types = {probe.name: probe.dtype for probe in probes}
-            self._edits.append(functools.partial(onnx_edits.match_signs, types=types))
 
-        self._opset: int | None = None  # to run the file at, in the place of its own
         model = self._load()
         graph = model.graph
-        if is_source and onnx_edits.opset_of(model) > hub.opset:
-            self._opset = hub.opset
-            self.caveat = f"onnxruntime lacks the source's opset, so its operators ran as those of opset {hub.opset}"
-        shapes = {probe.name: probe.shape for probe in probes} | {port.name: port.shape for port in hub.outputs}
-        if is_source and onnx_edits.has_doubtful_sizes(graph, shapes):
-            self._edits.append(onnx_edits.forget_sizes)
+        self._is_edited = self._edit(model, hub, probes, is_source=is_source, is_cut=is_cut)
+        # An unedited file runs from its path, so a large one is read again only to look inside it.
+        self._model = model if self._is_edited or path.stat().st_size <= _LARGEST_KEPT else None
         stored = {tensor.name for tensor in graph.initializer}
         self._input_names = [value.name for value in graph.input if value.name not in stored]
         self._state_names = [value.name for value in graph.input if value.name in stored] if hub.states else []
@@ -90,30 +75,51 @@ class OnnxRunner(StateFeedingRunner):
 
     def _load(self) -> onnx.ModelProto:
         model = onnx.load(self._path, "protobuf", load_external_data=False)
-        for edit in (onnx_edits.sort_nodes, *self._edits):
-            edit(model.graph)
-        if self._opset:
-            onnx_edits.set_opset(model, self._opset)
+        onnx_edits.sort_nodes(model.graph)
         return model
 
-    @functools.cached_property
-    def _model(self) -> onnx.ModelProto:
-        """Kept from the first look inside. A plain run needs no copy of the weights in this process."""
-        return self._load()
+    def _edit(
+        self, model: onnx.ModelProto, hub: Hub, probes: Sequence[Probe], *, is_source: bool, is_cut: bool
+    ) -> bool:
+        """Changes `model` where onnxruntime could not be compared on it as it is, and says whether it did."""
+        graph = model.graph
+        if is_cut:
+            names = [port.name for port in hub.outputs] + [f"{state.name}_out" for state in hub.states]
+            onnx_edits.end_at(graph, names)
+        lacks_seeds = any(
+            node.op_type in onnx_edits.RANDOM and "seed" not in node.attributes for node in walk(hub.graph)
+        )
+        if lacks_seeds:
+            onnx_edits.fix_seeds(graph)
+            self.caveat = "the random operators ran with fixed seeds, which the model itself does not have"
+        # Only for the source's own products: those that bridge makes must be right on any CPU.
+        has_products = any(origin_of(node).kind in onnx_edits.INTEGER_PRODUCTS for node in hub.graph)
+        if has_products:
+            onnx_edits.match_signs(graph, {probe.name: probe.dtype for probe in probes})
+        is_too_new = is_source and onnx_edits.lower_opset(model, hub.opset)
+        if is_too_new:
+            self.caveat = f"onnxruntime lacks the source's opset, so its operators ran as those of opset {hub.opset}"
+        shapes = {probe.name: probe.shape for probe in probes} | {port.name: port.shape for port in hub.outputs}
+        has_doubtful_sizes = is_source and onnx_edits.has_doubtful_sizes(graph, shapes)
+        if has_doubtful_sizes:
+            onnx_edits.forget_sizes(graph)
+        return is_cut or lacks_seeds or has_products or is_too_new or has_doubtful_sizes
 
     def operands(self, request: Request, pinned: Collection[str]) -> set[str]:
-        return pinned_operands(self._steps, self.wanted(request), {self._probes[name].name: name for name in pinned})
+        return pinned_operands(
+            self._steps, self.requested_names(request), {self._probes[name].name: name for name in pinned}
+        )
 
-    def wanted(self, request: Request) -> list[str]:
+    def requested_names(self, request: Request) -> list[str]:
         """The file's names for what the request asks for."""
         results = self._result_names if request.with_outputs else []
         return list(dict.fromkeys([*results, *(self._probes[name].name for name in request.watch)]))
 
     def run_apart(self, samples: Sequence[Sample], request: Request, edit: Edit | None = None) -> list[Run]:
         """`edit` changes the part of the model that is about to run."""
-        wanted = self.wanted(request)
+        wanted = self.requested_names(request)
         source: bytes | str = str(self._path)
-        if request.watch or request.pinned_names or edit or self._edits or self._opset:
+        if request.watch or request.pinned_names or edit or self._is_edited:
             source = self._part(wanted, [self._probes[name] for name in request.pinned_names], edit)
         feeds = [self._feed(sample, index, request) for index, sample in enumerate(samples)]
         job = source, str(self._path.parent), self._optimize, feeds, wanted, self._is_random
@@ -121,6 +127,8 @@ class OnnxRunner(StateFeedingRunner):
         return [self._decode(dict(zip(wanted, answer, strict=True)), request) for answer in answers]
 
     def _part(self, wanted: Sequence[str], pinned: Sequence[Probe], edit: Edit | None) -> bytes:
+        if self._model is None:
+            self._model = self._load()
         kept = needed(self._steps, wanted, {probe.name for probe in pinned})
         part = onnx_edits.extract(self._model, kept, wanted)
         onnx_edits.add_stand_ins(part.graph, pinned)

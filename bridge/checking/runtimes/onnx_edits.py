@@ -62,16 +62,16 @@ def forget_sizes(graph: onnx.GraphProto) -> None:
                 size.Clear()
 
 
-def set_opset(model: onnx.ModelProto, opset: int) -> None:
-    """For a model whose operators mean the same in that opset."""
-    for each in (*model.opset_import, *(each for function in model.functions for each in function.opset_import)):
-        if each.domain in _STANDARD:
-            each.version = min(each.version, opset)
+def lower_opset(model: onnx.ModelProto, opset: int) -> bool:
+    """Sets a newer model to `opset`, and says whether it was newer. Its operators must mean the same in both."""
+    if not any(each.domain in _STANDARD and each.version > opset for each in model.opset_import):
+        return False
+    for owner in (model, *model.functions):
+        for each in owner.opset_import:
+            if each.domain in _STANDARD:
+                each.version = min(each.version, opset)
     model.ir_version = min(model.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)]))
-
-
-def opset_of(model: onnx.ModelProto) -> int:
-    return max((each.version for each in model.opset_import if each.domain in _STANDARD), default=0)
+    return True
 
 
 def end_at(graph: onnx.GraphProto, names: Sequence[str]) -> None:

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from bridge.files import scratch
 from bridge.interruption import uninterrupted
 
 _NO_MEMORY = re.compile(r"MemoryError|bad_alloc|(failed|unable) to allocate|out of memory", re.IGNORECASE)
@@ -49,15 +50,15 @@ class Worker:
 
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
-        with uninterrupted():
-            self._scratch = tempfile.TemporaryDirectory(prefix="bridge-")
+        self._cleanup = contextlib.ExitStack()
+        self._scratch = self._cleanup.enter_context(scratch())
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> "Worker":
         return self
 
     def __exit__(self, *_: object) -> None:
-        with uninterrupted(), self._scratch:
+        with uninterrupted(), self._cleanup:
             self._stop()
 
     @contextlib.contextmanager
@@ -70,7 +71,7 @@ class Worker:
             self.timeout = usual
 
     def new_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self._scratch.name))
+        return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def call(self, module: str, runs: int, *arguments: Any) -> Any:
         """The result of `run(*arguments)` in `bridge.checking.native.<module>`, which may take `runs` time limits."""
@@ -100,7 +101,7 @@ class Worker:
 
     @property
     def _log(self) -> Path:
-        return Path(self._scratch.name, "log")
+        return self._scratch / "log"
 
     def _printed(self, start: int) -> str:
         lines = self._log.read_bytes()[start:].decode(errors="replace").strip().splitlines()
