@@ -20,7 +20,7 @@ class Plan:
 
 
 def plan(layers: Mapping[str, Port], samples: Sequence[Sample], *, has_state: bool) -> Plan:
-    """A model with state runs whole, since each step needs all of the one before."""
+    """Splits the work so that each run fits. A model with state runs whole: each call needs all of the one before."""
     sizes = {name: 4 * _elements(port, samples) for name, port in layers.items()}
     if has_state or sum(sizes.values()) * len(samples) <= BATCH_BYTES:
         return Plan([range(len(samples))], [list(layers)])
@@ -33,10 +33,12 @@ def plan(layers: Mapping[str, Port], samples: Sequence[Sample], *, has_state: bo
         batches[-1].append(name)
         room -= size
     together = max(BATCH_BYTES // sum(sizes.values()), 1)
-    return Plan([range(len(samples))[start : start + together] for start in range(0, len(samples), together)], batches)
+    indices = range(len(samples))
+    return Plan([indices[start : start + together] for start in indices[::together]], batches)
 
 
 def _elements(port: Port, samples: Sequence[Sample]) -> int:
+    """The size of a tensor; where that is open, an estimate from the sizes of the inputs."""
     known = math.prod(size for size in port.shape if size is not None)
     if None not in port.shape:
         return known
@@ -44,7 +46,8 @@ def _elements(port: Port, samples: Sequence[Sample]) -> int:
     largest = max((x.size for x in arrays), default=1)
     # One open size alone may stand for a tensor of any rank.
     longest = max((size for x in arrays for size in x.shape), default=1) if len(port.shape) > 1 else math.inf
-    return int(max(known, min(max(known, 1) * longest ** port.shape.count(None), _OPEN_GROWTH * largest)))
+    estimate = max(known, 1) * longest ** port.shape.count(None)
+    return int(max(known, min(estimate, _OPEN_GROWTH * largest)))
 
 
 class BatchedRun:
@@ -66,7 +69,7 @@ class BatchedRun:
     def advance(
         self, reference: Sequence[Tensors] = (), pinned: Collection[str] = (), states: Sequence[list[np.ndarray]] = ()
     ) -> list[Run]:
-        """The readers of this batch's `pinned` layers get the tensors of `reference`."""
+        """Runs the next batch. The readers of its `pinned` layers get the tensors of `reference`."""
         request = self._requests[self._done]
         names = [name for name in request.watch if name in pinned]
         given = [kept | {name: reference[index][name] for name in names} for index, kept in enumerate(self.kept)]

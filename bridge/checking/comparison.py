@@ -1,4 +1,16 @@
-"""Compares two models: end to end, and layer by layer where that cannot decide. `verdict.py` has the reasoning."""
+"""Compares two models: end to end, and layer by layer where that cannot decide. `verdict.py` judges the evidence.
+
+The reference is Floor(x * 10), the candidate is Floor(x * 9.999999), and x is [0.25, 1.55, 2.75, 3].
+
+1. End to end, [2, 15, 27, 29] is not [2, 15, 27, 30]. There is a gap.
+2. Each layer gets the reference's own operands. Mul's isolated error is 3.8e-6, where 3e-3 is allowed. Floor is given
+   the exact 30, so its isolated error is 0. No layer is wrong.
+3. The candidate runs again, and only what may be off is pinned to the reference's values: here, Floor's result. Floor
+   flips one value on an operand that is within its limit, so that value was next to a tie. The gap is explained.
+
+With the factor 9.9 it ends at 2: Mul's isolated error is 0.3, and Mul is named as the fault. With x = [1, 2, 3, 4] it
+ends at 3: Floor flips all four values, too many for chance.
+"""
 
 import contextlib
 import functools
@@ -28,7 +40,7 @@ _UNSTABLE = (
 class _Explanation:
     cause: str = ""  # of the gap; empty if nothing explains it
     faults: Sequence[Difference] = ()  # roundings that flip too often
-    unstable: Sequence[str] = ()
+    unstable: Sequence[str] = ()  # outputs that are too noisy to judge in every sample
 
 
 @contextlib.contextmanager
@@ -66,19 +78,26 @@ def compare(
     )
     layers: list[Difference] = []
     explanation = _Explanation()
-    if evidence.has_gap or detailed or (evidence.needs_layers and not evidence.has_users_limit):
+    outputs_say_too_little = evidence.needs_layers and not evidence.has_users_limit
+    if evidence.has_gap or outputs_say_too_little or detailed:
         try:
             comparer = align(comparer) if align else comparer
             layers, explanation = _look_inside(comparer, outputs, evidence, detailed=detailed)
         except RunFailure as error:  # both ran whole, so this is no sign of a difference; nor can it excuse one
             comparison.remark = f"the layers could not be compared: {error}"
     unstable = [*_unstable(outputs, comparer), *explanation.unstable]
-    evidence = replace(evidence, has_wrong_layer=not _all_pass(layers), is_explained=bool(explanation.cause))
-    comparison.verdict = decide(replace(evidence, is_unstable=bool(unstable)))
+    evidence = replace(
+        evidence,
+        has_wrong_layer=not _all_pass(layers),
+        is_explained=bool(explanation.cause),
+        is_unstable=bool(unstable),
+    )
+    comparison.verdict = decide(evidence)
     if comparison.verdict is Verdict.UNCHECKED:
         comparison.reason = _UNSTABLE.format(unstable[0])
     elif comparison.passed:
-        outputs, layers = _excused(outputs, explanation.cause), _excused(layers, "the outputs are within their limits")
+        outputs = _excused(outputs, explanation.cause)
+        layers = _excused(layers, Verdict.AGREES.value)
     else:
         comparison.first_fault = _culprit(layers, outputs, comparer)
     comparison.outputs, comparison.layers = outputs, layers
@@ -87,6 +106,7 @@ def compare(
 def _look_inside(
     comparer: Comparer, outputs: Sequence[Difference], evidence: Evidence, *, detailed: bool
 ) -> tuple[list[Difference], _Explanation]:
+    """The isolated error of each layer, and what explains the gap if no layer is wrong."""
     announce("comparing layer by layer")
     layers, explanation = comparer.isolated, _Explanation()
     if evidence.has_gap and _all_pass(layers) and not evidence.has_users_limit:
@@ -99,7 +119,7 @@ def _look_inside(
 
 
 def _explain(comparer: Comparer) -> _Explanation:
-    """Pins only what may be off, and sees whether the gap closes. Every layer has passed in isolation.
+    """Pins only what may be off, and sees whether the gap closes. Every layer's isolated error is within its limit.
 
     A rounding or a pick that is right on the reference's operands, and flips on operands that are within their limits,
     is next to its tie.
@@ -140,9 +160,15 @@ def _parents(comparer: Comparer, names: Iterable[str]) -> set[str]:
 
 
 def _too_many_flips(measured: Measured, jump: Jump) -> str:
-    """Whole numbers lie on their ties, so an operator that is a hair off moves them all: 255 / 255 * 255 to 254."""
-    for each in measured.measurements if jump is Jump.ROUNDING else ():
-        if each.beyond > max(1, (_BY_CHANCE + _BY_CHANCE_PER_UNIT * each.scale) * each.count):
+    """What is wrong with a rounding that flips more values than chance would; empty if nothing is.
+
+    Whole numbers lie on their ties, so an operator that is a hair off moves them all: 255 / 255 * 255 to 254.
+    """
+    if jump is not Jump.ROUNDING:
+        return ""
+    for each in measured.measurements:
+        share_by_chance = _BY_CHANCE + _BY_CHANCE_PER_UNIT * each.scale
+        if each.beyond > max(1, share_by_chance * each.count):
             return f"has {each.beyond} of {each.count} values on the other side of a tie, too many for chance"
     return ""
 
@@ -164,7 +190,9 @@ def _culprit(layers: Sequence[Difference], outputs: Sequence[Difference], compar
         parents = set(comparer.lineage(pending.pop()).parents) - upstream
         upstream |= parents
         pending += parents
-    suspects = [layer for layer in wrong if layer.name in upstream and comparer.hub is not None] or wrong
+    suspects = wrong
+    if comparer.hub is not None:  # without one, it is not known what leads where
+        suspects = [layer for layer in wrong if layer.name in upstream] or wrong
     largest = max((layer.share for layer in suspects), default=0.0)
     return next((layer for layer in suspects if layer.problem or layer.share >= largest / 10), None)
 
@@ -172,7 +200,7 @@ def _culprit(layers: Sequence[Difference], outputs: Sequence[Difference], compar
 def _with_accumulated_errors(
     layers: Sequence[Difference], outputs: Sequence[Difference], comparer: Comparer
 ) -> list[Difference]:
-    """How far each layer and its inputs are off when errors spread."""
+    """The layers, each with its accumulated error and its input error."""
     sizes = {output.name: output.size for output in outputs} | comparer.accumulated()
     found = []
     for layer in layers:
@@ -183,7 +211,7 @@ def _with_accumulated_errors(
 
 
 def _with_swaps(outputs: list[Difference], actual: Sequence[Run], expected: Sequence[Run]) -> list[Difference]:
-    """Says so where an output has come out in the place of another."""
+    """The outputs, with a problem noted on each that has come out in the place of another."""
     failed = [index for index, output in enumerate(outputs) if not output.passed]
     for index in failed[:_MOST_SWAPS]:
         if (other := _swapped_with(actual, expected, index, failed)) is not None:
@@ -196,8 +224,11 @@ def _swapped_with(actual: Sequence[Run], expected: Sequence[Run], index: int, pl
 
     @functools.cache
     def gap(place: int) -> float:
-        pairs = [(a.result(place).ravel(), b.result(index).ravel()) for a, b in zip(actual, expected, strict=True)]
-        return sum(np.abs(a.astype(np.float64) - b).sum() if a.size == b.size else np.inf for a, b in pairs)
+        total = 0.0
+        for actual_run, expected_run in zip(actual, expected, strict=True):
+            a, b = actual_run.result(place).ravel(), expected_run.result(index).ravel()
+            total += np.abs(a.astype(np.float64) - b).sum() if a.size == b.size else np.inf
+        return total
 
     with np.errstate(invalid="ignore"):
         nearer = [place for place in places if place != index and gap(place) < gap(index) / 10 < np.inf]

@@ -28,6 +28,8 @@ from bridge.progress import announce
 
 @dataclass(frozen=True)
 class Job:
+    """One conversion, from its source file to the files that were written."""
+
     file: ModelFile
     source: Source
     reference: Hub  # as near to the source as the hub gets
@@ -38,7 +40,9 @@ class Job:
 
 
 def check_conversion(job: Job, options: CheckOptions) -> Report:
-    first, second = Comparison(job.source.title, "the hub"), Comparison("the hub", job.target.title)
+    """Compares the source with the hub, and the hub with the written files."""
+    first = Comparison(job.source.title, "the hub")
+    second = Comparison("the hub", job.target.title)
     report = Report([first, second], options.samples)
     with Worker(options.timeout) as worker:
         with recording_failure(first, "the hub does not run: "):
@@ -89,10 +93,14 @@ class _Check:
             compare(self._second, comparer, runs, is_informative=inputs.is_informative, detailed=self._options.layers)
 
     def _record(self, inputs: InputSet) -> None:
-        self._report.samples, self._report.tried = len(inputs.samples), (self._job.reference.inputs, inputs.samples)
+        self._report.samples = len(inputs.samples)
+        self._report.tried = self._job.reference.inputs, inputs.samples
 
     def _run_hub(self, source: Runner, inputs: InputSet) -> tuple[InputSet, list[Run]]:
-        """LiteRT takes some lengths and indices unchecked that are invalid, and that onnxruntime rejects."""
+        """The hub's runs, and their input set: a smaller one if the hub rejects the generated integers.
+
+        LiteRT takes some lengths and indices unchecked that are invalid, and that onnxruntime rejects.
+        """
         hub, options = self._job.reference, self._options
         try:
             return inputs, self._hub.run(inputs.samples)
@@ -111,7 +119,10 @@ class _Check:
         return Comparer(reference, candidate, inputs.samples, inputs.runs, self._tolerance, hub, self._noise)
 
     def _choose_inputs(self) -> tuple[Runner | None, InputSet]:
-        """For the source, so that a hub that rejects what the source takes is found out. Failing that, for the hub."""
+        """The source runner and inputs that it takes; if the source does not run, None and inputs that the hub takes.
+
+        The source comes first, so that a hub that rejects what the source takes is found out.
+        """
         job, first = self._job, self._first
         choice = job.reference.inputs, job.reference, self._options, self._worker
         try:

@@ -8,15 +8,16 @@ from bridge.checking.report import Comparison, Difference, Report
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1c2330; --faint: #657084; --line: #d5dae3; --paper: #fff;
-        --good: #1a7f4b; --bad: #c5283d; --own: #2563c9; --drift: #b06a00; }
+        --good: #1a7f4b; --bad: #c5283d; --isolated: #2563c9; --accumulated: #b06a00; }
 @media (prefers-color-scheme: dark) { :root { --ink: #e4e8ef; --faint: #9aa5b8; --line: #39414f; --paper: #151922;
-        --good: #4cc38a; --bad: #ff7486; --own: #72a6ff; --drift: #f0b04a; } }
+        --good: #4cc38a; --bad: #ff7486; --isolated: #72a6ff; --accumulated: #f0b04a; } }
 body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--paper);
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
 h1::first-letter { text-transform: uppercase; }
 h2 { font-size: 1.1rem; margin-top: 2.2rem; border-top: 1px solid var(--line); padding-top: 1rem; }
 h3 { font-size: 1rem; margin: 1.5rem 0 .3rem; }
-.good { color: var(--good); } .bad { color: var(--bad); } .own { color: var(--own); } .drift { color: var(--drift); }
+.good { color: var(--good); } .bad { color: var(--bad); }
+.isolated { color: var(--isolated); } .accumulated, .partial { color: var(--accumulated); }
 .faint, figcaption { color: var(--faint); }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; width: 100%; }
@@ -34,7 +35,7 @@ _MOST_HISTOGRAMS = 12
 
 
 def render(report: Report) -> str:
-    tone = "bad" if report.differs else "good" if report.complete else "drift"
+    tone = "bad" if report.differs else "good" if report.complete else "partial"
     parts = [
         _HEAD,
         f"<title>bridge: {escape(report.verdict)}</title>",
@@ -45,27 +46,29 @@ def render(report: Report) -> str:
     return "\n".join([*parts, *map(_section, report.legs), "</html>\n"])
 
 
-def _section(leg: Comparison) -> str:
-    fault, tone = leg.first_fault, "bad" if leg.passed is False else ""
+def _section(comparison: Comparison) -> str:
+    fault, tone = comparison.first_fault, "bad" if comparison.passed is False else ""
     parts = [
-        f"<h2>{escape(leg.reference)} vs {escape(leg.candidate)}</h2>",
-        f'<p class="{tone}">{escape(leg.finding)}</p>',
+        f"<h2>{escape(comparison.reference)} vs {escape(comparison.candidate)}</h2>",
+        f'<p class="{tone}">{escape(comparison.finding)}</p>',
     ]
-    if leg.outputs:
-        parts += ["<h3>Outputs, end to end</h3>", _table(leg.output_rows(), [False] * len(leg.outputs))]
-    if leg.layers:
+    if comparison.outputs:
+        parts += ["<h3>Outputs, end to end</h3>", _table(comparison.output_rows(), [False] * len(comparison.outputs))]
+    if comparison.layers:
         legend = (
-            '<span class="own">&#9679; isolated error</span>, '
+            '<span class="isolated">&#9679; isolated error</span>, '
             '<span class="bad">&#9679; beyond its limit</span>, '
-            '<span class="drift">&#9473; accumulated error</span>. '
-            "A fault shows in the dots; rounding drift only in the line."
+            '<span class="accumulated">&#9473; accumulated error</span>. '
+            "A fault shows in the dots; rounding that adds up, only in the line."
         )
-        table = _table(leg.layer_rows(), [not layer.passed for layer in leg.layers])
+        table = _table(comparison.layer_rows(), [not layer.passed for layer in comparison.layers])
         parts += ["<h3>Worst error by layer, as a share of its largest value</h3>"]
-        parts += [f"<figure>{_chart(leg.layers)}<figcaption>{legend}</figcaption></figure>"]
-        parts += [f"<details{' open' * bool(fault)}><summary>All {len(leg.layers)} layers</summary>{table}</details>"]
+        parts += [f"<figure>{_chart(comparison.layers)}<figcaption>{legend}</figcaption></figure>"]
+        parts += [
+            f"<details{' open' * bool(fault)}><summary>All {len(comparison.layers)} layers</summary>{table}</details>"
+        ]
     shown = [("first faulty layer", fault)] if fault else []
-    shown += [("output", each) for each in sorted(leg.outputs, key=lambda each: each.severity, reverse=True)]
+    shown += [("output", each) for each in sorted(comparison.outputs, key=lambda each: each.severity, reverse=True)]
     if figures := [_histogram(role, each) for role, each in shown[:_MOST_HISTOGRAMS] if each.histogram]:
         parts += ["<h3>How many values are how far off</h3>", f'<div class="histograms">{"".join(figures)}</div>']
     return "\n".join(parts)
@@ -88,14 +91,15 @@ def _chart(layers: Sequence[Difference]) -> str:
 
     places = [left + width * (index + 0.5) / len(layers) for index in range(len(layers))]
     parts = []
-    for row, label in [(0, "1"), *((row, f"1e-{row}") for row in range(2, _DECADES + 1, 2)), (_DECADES + 1, "equal")]:
+    labels = {0: "1"} | {row: f"1e-{row}" for row in range(2, _DECADES + 1, 2)} | {_DECADES + 1: "equal"}
+    for row, label in labels.items():
         y = top + decade * row
         parts.append(f'<line x1="{left}" x2="{left + width}" y1="{y}" y2="{y}"/><text x="0" y="{y + 4}">{label}</text>')
     pairs = list(zip(places, layers, strict=True))
     points = " ".join(f"{x:.1f},{height(layer, layer.drift):.1f}" for x, layer in pairs if layer.drift is not None)
-    parts.append(f'<polyline class="drift" stroke-width="1.5" points="{points}"/>')
+    parts.append(f'<polyline class="accumulated" stroke-width="1.5" points="{points}"/>')
     for x, layer in pairs:
-        style = f'class="own" r="{3.5 if len(layers) < 120 else 2}"' if layer.passed else 'class="bad" r="6"'
+        style = f'class="isolated" r="{3.5 if len(layers) < 120 else 2}"' if layer.passed else 'class="bad" r="6"'
         title = escape(f"{layer.operator} {layer.name!r}: {layer}")
         parts.append(
             f'<circle {style} cx="{x:.1f}" cy="{height(layer, layer.size):.1f}"><title>{title}</title></circle>'
@@ -108,14 +112,16 @@ def _chart(layers: Sequence[Difference]) -> str:
 
 
 def _histogram(role: str, difference: Difference) -> str:
-    step, tallest, parts = 320 / len(difference.histogram), math.log1p(max(difference.histogram.values())) or 1, []
+    slot = 320 / len(difference.histogram)  # the width that each bar has
+    tallest = math.log1p(max(difference.histogram.values())) or 1
+    parts = []
     for index, (label, count) in enumerate(difference.histogram.items()):
-        x, height = step * index, 90 * math.log1p(count) / tallest
-        middle = f'x="{x + step / 2:.1f}" text-anchor="middle"'
-        parts.append(f'<rect x="{x + 3:.1f}" y="{106 - height:.1f}" width="{step - 6:.1f}" height="{height:.1f}"/>')
+        x, height = slot * index, 90 * math.log1p(count) / tallest
+        middle = f'x="{x + slot / 2:.1f}" text-anchor="middle"'
+        parts.append(f'<rect x="{x + 3:.1f}" y="{106 - height:.1f}" width="{slot - 6:.1f}" height="{height:.1f}"/>')
         parts.append(f'<text {middle} y="{102 - height:.1f}">{count or ""}</text><text {middle} y="121">{label}</text>')
-    unit = "in steps" if difference.is_integer else "up to this share of its largest value"
+    unit = "in quantization steps" if difference.is_integer else "up to this share of its largest value"
     caption = escape(f"{role} {difference.name!r}, {unit}; the bars are logarithmic")
-    tone = "own" if role == "output" else "bad"
+    tone = "isolated" if role == "output" else "bad"
     chart = f'<svg class="{tone}" role="img" aria-label="error histogram" viewBox="0 0 320 126">{"".join(parts)}</svg>'
     return f"<figure>{chart}<figcaption>{caption}</figcaption></figure>"

@@ -20,7 +20,7 @@ class Jump(enum.IntEnum):
 
     NONE = 0
     ROUNDING = 1  # or a comparison with a constant: by chance, only a few values are that near their tie
-    PICK = 2  # any number of results may change: flat areas tie, and a mixing layer spreads one flip
+    PICK = 2  # any number of results may change: constant areas tie, and a mixing layer spreads one flip
 
 
 JUMPS = {
@@ -29,7 +29,7 @@ JUMPS = {
     **dict.fromkeys(("ArgMax", "ArgMin", "Hardmax", "MaxPool", "NonMaxSuppression", "NonZero", "TopK"), Jump.PICK),
     **dict.fromkeys(("DynamicQuantizeLinear", "QuantizeLinear"), Jump.PICK),
 }
-# Each result of these mixes many inputs, so a step of error in those can come out as several.
+# Each result of these mixes many inputs, so a quantization step of error in those can come out as several.
 _MIXING = kinds.CONVOLUTIONS | {"Gemm", "IntMatMul", "MatMul", "Softmax"}
 _QUANTIZING = frozenset({"IntAveragePool", "MulShift", "QuantizeLinear", "Rescale", "Table"})
 _QUANTIZED = _QUANTIZING | {"ConvInteger", "DequantizeLinear", "IntConv", "IntMatMul", "MatMulInteger"}
@@ -41,10 +41,10 @@ _MOST_PARENTS = 64
 
 @dataclass(frozen=True)
 class Lineage:
-    """Of a tensor, back to the nearest watched tensors that it depends on."""
+    """What happens to a tensor on the way from its parents: the nearest watched tensors that it depends on."""
 
     parents: tuple[str, ...] = ()
-    step: float = 0.0  # if it holds quantized values, or those as real values: the size of one step
+    step: float = 0.0  # if it holds quantized values, or those as real values: the size of one quantization step
     is_loose: bool = False  # something was quantized since the parents
     depth: int = 0  # mixing operators after that, on the longest way from the parents
     has_weights: bool = False  # since the parents
@@ -63,7 +63,10 @@ def is_quantized(hub: Hub) -> bool:
 
 
 def lineages(hub: Hub, watched: Collection[str], *, quantized: bool = False) -> dict[str, Lineage]:
-    """Of each marked tensor, output and state. In a `quantized` model, divisions, shifts and casts quantize too."""
+    """The lineage of each marked tensor, output and state.
+
+    In a `quantized` model, divisions, shifts and casts quantize too.
+    """
     passed_on = dict.fromkeys(hub.graph.inputs, Lineage())
     own: dict[ir.Value, Lineage] = {}
     found = {}
@@ -72,7 +75,9 @@ def lineages(hub: Hub, watched: Collection[str], *, quantized: bool = False) -> 
         sources = [passed_on[x] for x in operands if x in passed_on]
         parents = tuple(dict.fromkeys(name for each in sources for name in each.parents))[-_MOST_PARENTS:]
         is_loose = any(each.is_loose for each in sources)
-        depth = max((each.depth for each in sources), default=0) + (is_loose and node.op_type in _MIXING)
+        depth = max((each.depth for each in sources), default=0)
+        if is_loose and node.op_type in _MIXING:
+            depth += 1
         has_weights = any(each.has_weights for each in sources) or any(map(_is_weight, operands))
         jump = max((each.jump for each in sources), default=Jump.NONE)
         if jump and node.op_type not in kinds.ELEMENTWISE | _KEEPING_VALUES:
@@ -91,7 +96,7 @@ def lineages(hub: Hub, watched: Collection[str], *, quantized: bool = False) -> 
 
 
 def _of_result(value: ir.Value, own: dict[ir.Value, Lineage]) -> Lineage:
-    """A model may drop the operators that only rearrange a tensor, so an output can stand for those before it."""
+    """The lineage of an output. It also stands for the tensors before it, across operators that a model may drop."""
     found = own.get(value, Lineage())
     while (node := value.producer()) is not None and _may_change_nothing(node):
         value = inputs_of(node)[0]
@@ -101,11 +106,12 @@ def _of_result(value: ir.Value, own: dict[ir.Value, Lineage]) -> Lineage:
 
 
 def _may_change_nothing(node: ir.Node) -> bool:
-    """Such as the mean along an axis of size 1, or a product with 1."""
+    """Whether `node` keeps all values, as a Reshape, a mean along an axis of size 1, or a product with 1 does."""
     if node.op_type in _KEEPING_VALUES:
         return True
     if node.op_type in ("Add", "Div", "Mul", "Sub"):
-        return scalar_of(node.inputs[1]) == (node.op_type in ("Div", "Mul"))
+        neutral = 1 if node.op_type in ("Div", "Mul") else 0
+        return scalar_of(node.inputs[1]) == neutral
     if node.op_type not in kinds.SELECTING | kinds.REDUCTIONS:
         return False
     sizes = [[size for size in shape_of(value) if size != 1] for value in (inputs_of(node)[0], node.outputs[0])]
@@ -113,7 +119,7 @@ def _may_change_nothing(node: ir.Node) -> bool:
 
 
 def layer_results(hub: Hub) -> list[Port]:
-    """The marks, but not those just before a clamp, which other models fuse.
+    """The marked tensors, but not those just before a clamp, which other models fuse.
 
     TOSA's tensors state no zero point. The one that their operators use stands in `zero_point`.
     """
@@ -139,7 +145,7 @@ def moved_by_inputs(hub: Hub) -> set[ir.Value]:
 
 
 def is_narrow_integer(dtype: np.dtype) -> bool:
-    """The types of quantized values."""
+    """Whether quantized values can have this type."""
     return dtype.kind in "iu" and dtype.itemsize <= 2
 
 
@@ -169,18 +175,15 @@ def _quantizes(node: ir.Node, result: ir.Value, quantized: bool) -> bool:
 
 
 def _step(node: ir.Node, result: ir.Value, steps: list[float]) -> float:
-    """Indices, classes and masks have none: there, one more is another answer."""
+    """The quantization step of `result`. Indices, classes and masks have none: there, one more is another answer."""
     constants = [x for x in inputs_of(node) if data_of(x) is not None]
-    if (
-        not any(steps)
-        or dtype_of(result) == np.bool_
-        or node.op_type in _COUNTING
-        or (node.op_type == "TopK" and result.index())
-    ):
+    is_index = node.op_type in _COUNTING or (node.op_type == "TopK" and result.index())
+    if is_index or dtype_of(result) == np.bool_ or not any(steps):
         return 0.0
     if not is_float(dtype_of(result)):
         return 1.0
-    if node.op_type in kinds.SELECTING or node.op_type == "Cast" or (node.op_type in ("Add", "Sub") and constants):
+    is_shift = node.op_type in ("Add", "Sub") and constants
+    if is_shift or node.op_type in kinds.SELECTING or node.op_type == "Cast":
         return max(steps)
     if node.op_type in ("DequantizeLinear", "Mul") and constants:
         return steps[0] * abs(scalar_of(constants[0]) or 0.0)

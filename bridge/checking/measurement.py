@@ -21,11 +21,11 @@ from bridge.checking.tolerance import (
 from bridge.hub.tensors import ErrorBound, Port
 from bridge.hub.values import is_float
 
-# A value that was never rounded lies up to 3/4 of a step from one that was rounded twice.
+# A value that was never rounded lies up to 3/4 of a quantization step from one that was rounded twice.
 _WHOLE_STEP = 0.8
-_EMULATION_NOISE = 0.01  # of a step, for integers that travel as scaled floats
+_EMULATION_NOISE = 0.01  # of a quantization step, for integers that travel as scaled floats
 _AS_GOOD_AS_INFINITE = 1e38  # inside a model; ncnn's files cannot hold infinity
-# The upper edge of each bin of errors: in steps, or as a share of the tensor's largest value.
+# The upper edge of each bin of errors: in quantization steps, or as a share of the tensor's largest value.
 _STEP_BINS = {"0": 0.5, "1": 1.5, "2": 2.5, "3-4": 4.5, "5-8": 8.5, "9-16": 16.5, "17-32": 32.5, "more": math.inf}
 _SHARE_BINS = {"0": 0.0} | {f"1e-{power}": 0.1**power for power in range(7, 0, -1)} | {"more": math.inf}
 _FAR = 4  # times the largest allowance
@@ -252,9 +252,9 @@ class Gauge:
         deciding = max(measurements, key=lambda m: (m.error / (m.limit + 1e-30) if m.beyond else 0, m.error))
         count = sum(each.count for each in measurements)
         off = sum(each.off_by_a_step for each in measurements)
-        # Rounding moves some values by a step, and a wrong zero point moves them all.
+        # Rounding moves some values by a quantization step, and a wrong zero point moves them all.
         if self.bounded and deciding.passed and off > max(_FEW, math.ceil(port.bound.share * count)):
-            problem = f"has {off} of {count} values off by a step, too many for rounding"
+            problem = f"has {off} of {count} values off by a quantization step, too many for rounding"
         agreeing = sum(each.rows[0] for each in measurements)
         rows = sum(each.rows[1] for each in measurements)
         histogram: Counter[str] = Counter()

@@ -43,7 +43,7 @@ _FLOATS = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFL
 
 
 class NoiseModel:
-    """`open_hub` gives the reference's hub in onnxruntime. It is called when noise is first needed."""
+    """Draws float noise in the reference. `open_hub` gives its hub in onnxruntime, when noise is first needed."""
 
     def __init__(self, open_hub: Callable[[], OnnxRunner] | None) -> None:
         self._open_hub = open_hub
@@ -91,7 +91,7 @@ def _distance(plain: np.ndarray, noisy: np.ndarray) -> np.ndarray:
 
 
 def add_noise(graph: onnx.GraphProto, tolerance: Tolerance, seed: int) -> None:
-    """The graph must state the type of every tensor. The noisy tensors keep the names."""
+    """Adds noise in each operator of a graph that states the type of every tensor. Noisy tensors keep the names."""
     writer, originals = _Writer(graph, tolerance, seed), list(graph.node)
     clean_names: dict[str, str] = {}
     for node in originals:
@@ -120,7 +120,10 @@ class _Writer:
         return self.types.get(name) in _FLOATS
 
     def jumps(self, node: onnx.NodeProto) -> bool:
-        """TopK's values are continuous; like all integers, its indices come from the copy without noise."""
+        """Whether `node` rounds, compares or picks, so that it must read the copy without noise.
+
+        The values of TopK and MaxPool are continuous; like all integers, their indices come from that copy.
+        """
         return any(each.op_type in JUMPS.keys() - {"TopK", "MaxPool"} for each in onnx_edits.all_nodes([node]))
 
     def add_copy(self, node: onnx.NodeProto, names: dict[str, str]) -> onnx.NodeProto:
@@ -137,7 +140,9 @@ class _Writer:
         is_exact = node.op_type in _EXACT
         names = {name: f"{name}\x01plain" for name in node.output if name and not (is_exact and name in floats)}
         self.add_copy(node, names).input[:] = operands
-        for name in () if is_exact else floats:
+        if is_exact:
+            return
+        for name in floats:
             amount = _OF_A_TERM if node.op_type in ("If", "Loop") else _OF_A_RESULT
             noisy = self._noisy(names[name], self.types[name], amount, is_absolute=node.op_type in _APPROXIMATED)
             if node.op_type in _LONG_SUMS and self.types[name] == onnx.TensorProto.FLOAT:
@@ -145,27 +150,27 @@ class _Writer:
             self.nodes.append(onnx.helper.make_node("Identity", [noisy], [name]))
 
     def _drifted(self, total: str, terms: str, *, is_running: bool) -> str:
-        """The noise of a mean's terms cancels, but a running sum rounds at its own size, once for each term."""
+        """`total` with the noise of a long sum, which rounds at its own size once for each term."""
         count, results = (self._op("Cast", self._op("Size", x), to=onnx.TensorProto.FLOAT) for x in (terms, total))
         count = count if is_running else self._op("Div", count, results)
         drift = self._op("Mul", self._op("Sqrt", count), self._random(total, _OF_A_RESULT))
         return self._op("Add", total, self._op("Mul", total, drift))
 
     def _term(self, node: onnx.NodeProto, index: int, name: str) -> str:
-        """An operand as a sum reads it."""
+        """The name of an operand, with noise if `node` sums it."""
         if node.op_type not in _SUMS or not self.is_float(name):
             return name
-        if (
-            self.half_weights
-            and node.op_type in WEIGHTED
-            and (index == 1 or (index == 2 and node.op_type in _RECURRENT))
-        ):
+        is_weight = node.op_type in WEIGHTED and (index == 1 or (index == 2 and node.op_type in _RECURRENT))
+        if self.half_weights and is_weight:
             return self._noisy(name, self.types[name], _OF_A_HALF, is_term=True)
         is_data = index == 0 or node.op_type == "GridSample"
         return self._noisy(name, self.types[name], _OF_A_TERM, is_term=True) if is_data else name
 
-    def _noisy(self, name: str, code: int, amount: float, *, is_term: bool = False, is_absolute: bool = False) -> str:
-        amount, is_narrow = max(amount, self.least), code not in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+    def _noisy(
+        self, name: str, element_type: int, amount: float, *, is_term: bool = False, is_absolute: bool = False
+    ) -> str:
+        amount = max(amount, self.least)
+        is_narrow = element_type not in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
         x = self._op("Cast", name, to=onnx.TensorProto.FLOAT) if is_narrow else name
         change = self._op("Mul", x, self._random(x, amount))
         if is_absolute:
@@ -173,7 +178,7 @@ class _Writer:
         noisy = self._op("Add", x, change)
         if not (is_term or is_absolute):  # whole results, such as those on a mask of 0 and 1, are exact in any runtime
             noisy = self._op("Where", self._op("Equal", x, self._op("Floor", x)), x, noisy)
-        return self._op("Cast", noisy, to=code) if is_narrow else noisy
+        return self._op("Cast", noisy, to=element_type) if is_narrow else noisy
 
     def _random(self, like: str, amount: float) -> str:
         return self._op(

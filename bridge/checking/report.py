@@ -22,7 +22,7 @@ _PARENTS_SHOWN = 8
 
 @dataclass(frozen=True)
 class Difference:
-    """How one tensor of two models differs, over all samples. Integer tensors are measured in steps."""
+    """How one tensor of two models differs, over all samples. Integer tensors are measured in quantization steps."""
 
     name: str
     operator: str  # that makes it in the source
@@ -53,7 +53,7 @@ class Difference:
 
     @property
     def size(self) -> float:
-        """The worst error in steps, or as a share of the largest value."""
+        """The worst error in quantization steps, or as a share of the largest value."""
         return self.worst if self.is_integer else min(self.worst / (self.scale or 1), UNMEASURED)
 
     @property
@@ -73,24 +73,24 @@ class Difference:
 
 @dataclass
 class Comparison:
-    """Of two models, each in its own runtime. The public API calls it a leg."""
+    """What comparing two models found, each in its own runtime. `Report.legs` lists these."""
 
     reference: str
     candidate: str
     outputs: list[Difference] = field(default_factory=list)  # end to end
-    layers: list[Difference] = field(default_factory=list)  # in isolation, where needed
+    layers: list[Difference] = field(default_factory=list)  # their isolated errors, where needed
     verdict: Verdict | None = None  # None if it has no runtime here
     reason: str = ""  # why it was not run, could not be checked, or failed without a figure
     first_fault: Difference | None = None  # the layer that explains the gap
-    remark: str = ""  # why there are no layers, where they were wanted
+    remark: str = ""  # why there are no layers, where they were needed
 
     @property
     def passed(self) -> bool | None:
-        """None if it was not run, or could not be checked."""
+        """Whether the models agree; None if the comparison was not run, or could not be checked."""
         return None if self.verdict is None or self.verdict is Verdict.UNCHECKED else self.verdict.passes
 
     def end(self, verdict: Verdict | None, reason: object) -> None:
-        """For one that ends without figures."""
+        """Ends the comparison without figures."""
         self.verdict, self.reason = verdict, str(reason)
 
     def __str__(self) -> str:
@@ -110,11 +110,13 @@ class Comparison:
             return f"{overall}; {_location(self.first_fault)}"
         if worst.excuse:
             overall += f", from {worst.excuse}"
-        if not (self.passed and (good := [layer for layer in self.layers if not layer.excuse])):
+        good = [layer for layer in self.layers if not layer.excuse]
+        if not (self.passed and good):
             return overall
         layer = max(good, key=lambda layer: layer.severity)
         each = "equal" if layer.worst == 0 else f"within their limits (worst: {layer})"
-        others = f", and {spare} not, without effect" if (spare := len(self.layers) - len(good)) else ""
+        excused = len(self.layers) - len(good)
+        others = f", and {excused} not, without effect" if excused else ""
         return f"{counted(len(good), 'layer')} {each}{others}; end to end, {overall}"
 
     def to_dict(self) -> dict[str, Any]:
@@ -131,19 +133,22 @@ class Comparison:
     def output_rows(self) -> list[list[str]]:
         rows = [["output", "worst error", "mean error", "unit", "cosine", "top-1 agrees", "passes with"]]
         for each in self.outputs:
+            if each.cosine is None:  # it has no figures
+                rows.append([repr(each.name), each.problem, "", "", "", "", ""])
+                continue
             figures = [f"{each.worst:.3g}", f"{each.mean:.3g}", "steps" if each.is_integer else "value"]
-            figures += [f"{each.cosine or 0:.6f}", "" if each.top1 is None else f"{each.top1:.0%}"]
+            figures += [f"{each.cosine:.6f}", "" if each.top1 is None else f"{each.top1:.0%}"]
             figures += [f"--atol {_rounded_up(each.worst)}"]
-            rows.append([repr(each.name), *(figures if each.cosine is not None else [each.problem] + [""] * 5)])
+            rows.append([repr(each.name), *figures])
         return rows
 
     def layer_rows(self) -> list[list[str]]:
-        """Integer tensors are measured in steps, and floats as a share of their largest value."""
+        """The table of layers. Integers are in quantization steps, and floats a share of their largest value."""
         rows = [["operator", "isolated error", "limit", "accumulated error", "input error", "unit", "", "tensor"]]
         for each in self.layers:
             unit = 1 if each.is_integer else each.scale or 1
-            own = [None, None] if each.worst == UNMEASURED else [each.error / unit, each.limit / unit]
-            sizes = *own, each.drift, each.parents_drift
+            isolated = [None, None] if each.worst == UNMEASURED else [each.error / unit, each.limit / unit]
+            sizes = *isolated, each.drift, each.parents_drift
             figures = ["" if size in (None, UNMEASURED) else f"{size:.3g}" for size in sizes]
             verdict = "no effect" if each.excuse else "" if each.passed else "WRONG"
             rows.append([each.operator, *figures, "steps" if each.is_integer else "of range", verdict, repr(each.name)])
@@ -160,7 +165,7 @@ def _location(fault: Difference) -> str:
 
 
 def _rounded_up(number: float) -> str:
-    """To three digits, of which the last is worth at most 1%."""
+    """`number` rounded up to three digits, of which the last is worth at most 1%."""
     text = f"{number:.3g}"
     return text if float(text) >= number else f"{number * 1.006:.3g}"
 
@@ -175,8 +180,12 @@ class HalfPrecision:
 
     def __str__(self) -> str:
         worst = max(self.outputs, key=lambda output: (bool(output.problem), output.share))
-        finding = f"output {worst.name!r} moves by up to {worst.amount(worst.size)}" if worst.worst else "equal"
-        finding = f"output {worst.name!r} {worst.problem}" if worst.problem else finding
+        if worst.problem:
+            finding = f"output {worst.name!r} {worst.problem}"
+        elif worst.worst:
+            finding = f"output {worst.name!r} moves by up to {worst.amount(worst.size)}"
+        else:
+            finding = "equal"
         if worst.worst and worst.name in self.jumping:
             finding += "; it follows a rounding or a pick, which halves flip next to a tie"
         return f"in half precision, as on Arm and GPUs{' (simulated)' if self.is_simulated else ''}: {finding}"
@@ -201,30 +210,30 @@ class Report:
     @property
     def passed(self) -> bool:
         """Whether every comparison that has a runtime here came to an end, and agrees."""
-        return all(leg.verdict is None or leg.verdict.passes for leg in self.legs)
+        return all(comparison.verdict is None or comparison.verdict.passes for comparison in self.legs)
 
     @property
     def complete(self) -> bool:
         """Whether every comparison was run to its end."""
-        return all(leg.passed is not None for leg in self.legs)
+        return all(comparison.passed is not None for comparison in self.legs)
 
     @property
     def differs(self) -> bool:
-        return any(leg.passed is False for leg in self.legs)
+        return any(comparison.passed is False for comparison in self.legs)
 
     @property
     def verdict(self) -> str:
         for verdict in (Verdict.OUTPUTS_DIFFER, Verdict.LAYER_DIFFERS, Verdict.UNCHECKED):
-            if any(leg.verdict is verdict for leg in self.legs):
+            if any(comparison.verdict is verdict for comparison in self.legs):
                 return verdict.value
-        ran = sum(leg.passed is not None for leg in self.legs)
+        ran = sum(comparison.passed is not None for comparison in self.legs)
         on = f"on {counted(self.samples, 'input')}"
         if self.complete:
             return f"verified {on}"
         return f"partly checked {on}: {ran} of {len(self.legs)} comparisons ran" if ran else "not checked"
 
     def note_left_out(self) -> None:
-        outputs = [output for leg in self.legs if leg.passed is not None for output in leg.outputs]
+        outputs = [output for comparison in self.legs if comparison.passed is not None for output in comparison.outputs]
         if (most := max(outputs, key=lambda output: output.left_out, default=None)) and most.left_out:
             self.notes.append(
                 f"output {most.name!r} was not compared on {counted(most.left_out, 'input')}, "
@@ -233,13 +242,13 @@ class Report:
 
     def require_complete(self) -> None:
         """Makes a comparison that was not run count as one that could not be checked."""
-        for leg in self.legs:
-            leg.verdict = leg.verdict or Verdict.UNCHECKED
+        for comparison in self.legs:
+            comparison.verdict = comparison.verdict or Verdict.UNCHECKED
 
     def to_dict(self) -> dict[str, Any]:
         verdict = {"verdict": self.verdict, "passed": self.passed, "complete": self.complete}
         figures = {
-            "legs": [leg.to_dict() for leg in self.legs],
+            "legs": [comparison.to_dict() for comparison in self.legs],
             "half_precision": self.half_precision and self.half_precision.to_dict(),
         }
         return verdict | figures | {"samples": self.samples, "notes": self.notes}
@@ -250,17 +259,17 @@ class Report:
     def tables(self, *, layers: bool = False) -> str:
         """The figures of each output, and of each layer if asked."""
         parts = []
-        for leg in self.legs:
-            if leg.outputs and len(self.legs) > 1:
-                parts.append(f"{leg.reference} vs {leg.candidate}")
-            if leg.outputs:
-                parts.append(as_columns(leg.output_rows()))
-            if layers and leg.layers:
-                parts.append(as_columns(leg.layer_rows()))
+        for comparison in self.legs:
+            if comparison.outputs and len(self.legs) > 1:
+                parts.append(f"{comparison.reference} vs {comparison.candidate}")
+            if comparison.outputs:
+                parts.append(as_columns(comparison.output_rows()))
+            if layers and comparison.layers:
+                parts.append(as_columns(comparison.layer_rows()))
         return "\n\n".join(parts)
 
     def save_inputs(self, path: PathLike) -> bool:
-        """As an .npz file that `inputs=` takes. False if no inputs were run."""
+        """Saves the inputs as an .npz file that `inputs=` takes. False if no inputs were run."""
         if self.tried is None or not self.tried[0]:
             return False
         with writing(Path(path)) as staged:
@@ -268,7 +277,7 @@ class Report:
         return True
 
     def save_page(self, path: PathLike) -> None:
-        """As one HTML page that needs no other file."""
+        """Saves the report as one HTML page that needs no other file."""
         from bridge.checking.html import render
 
         with writing(Path(path)) as staged:

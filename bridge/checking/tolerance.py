@@ -20,6 +20,7 @@ _OF_MOVEMENT = 1e-2
 _FEW_ROUNDINGS = 1e-6  # of a float32; movement lowers no limit past it
 _ONE_ROUNDING = 2.0**-23
 _HALF_ROUNDING = 2.0**-11
+_SMALLEST_NORMAL = 2.0**-126  # of a float32
 _SMALLEST_MASK = 2**13  # BERT's is -10,000
 _MASK_GAP = 4  # powers of two without a value, between the data and a mask constant
 NOISE_MARGIN = 8
@@ -31,8 +32,10 @@ _FEWEST_IN_A_SLICE = 8  # fewer draws of noise may all be small by chance
 
 @dataclass(frozen=True)
 class Tolerance:
+    """The settings from which the limits of one comparison follow."""
+
     relative: float = _TIGHT  # for floats
-    atol: float | None = None  # the user's limit, `atol + rtol * |expected|`, replaces ours
+    atol: float | None = None  # the user's limit, `atol + rtol * |expected|`, replaces all others
     rtol: float | None = None
     compares_nan: bool = True  # else a value that is NaN in the reference is left out
     half_weights: bool = False  # the two models' weights differ by a rounding to half precision
@@ -46,18 +49,21 @@ class Tolerance:
 
 
 def precision_of(dtypes: Iterable[np.dtype]) -> float:
-    """A model is as precise as its coarsest arithmetic. 8-bit floats only store."""
+    """The relative limit for a model with these types: that of its coarsest arithmetic. 8-bit floats only store."""
     return max([_TIGHT, *(_COARSE.get(dtype.name, 0) for dtype in dtypes if dtype.itemsize > 1)])
 
 
 def without_masks(magnitude: np.ndarray) -> np.ndarray:
-    """With 0 for mask constants such as 1e9: huge values, with a wide gap between them and all the others."""
+    """`magnitude` with 0 for mask constants such as 1e9: huge values, with a wide gap to all the others."""
     if magnitude.max(initial=0) < _SMALLEST_MASK:
         return magnitude
     exponents = np.frexp(magnitude[magnitude > 0])[1]
     present = np.flatnonzero(np.bincount(exponents - exponents.min())) + exponents.min()
-    starts = present[1:][(np.diff(present) > _MASK_GAP) & (present[1:] > math.log2(_SMALLEST_MASK))]
-    return np.where(magnitude >= 2.0 ** (int(starts[0]) - 1), 0, magnitude) if starts.size else magnitude
+    after_a_gap = present[1:][np.diff(present) > _MASK_GAP]
+    of_masks = after_a_gap[after_a_gap > math.log2(_SMALLEST_MASK)]
+    if not of_masks.size:
+        return magnitude
+    return np.where(magnitude >= 2.0 ** (int(of_masks[0]) - 1), 0, magnitude)
 
 
 def local_largest(magnitude: np.ndarray, fewest: int = 1) -> np.ndarray:
@@ -87,7 +93,10 @@ def movements(tensors: Sequence[np.ndarray]) -> list[np.ndarray | None]:
 def float_limits(
     magnitude: np.ndarray, data: np.ndarray, relative: float, halving: float, movement: np.ndarray | None
 ) -> np.ndarray:
-    """`data` is `magnitude` without its masks. `halving` is the share of the scale that half-precision weights add."""
+    """How far each value of a float tensor may be off, before any error bound or allowance for noise.
+
+    `data` is `magnitude` without its masks. `halving` is the share of the scale that half-precision weights add.
+    """
     scale = np.maximum(local_largest(data), magnitude)
     if data.size >= _LONG_VECTOR and not _has_slices(data):  # a wave is no more precise where it crosses zero
         scale = np.maximum(scale, _low_quantile(data, 4))
@@ -100,7 +109,8 @@ def float_limits(
         # emptied still has the errors of the others.
         limits += halving * np.minimum(scale, moved) + _HALF_ROUNDING * np.maximum(scale, data.max(initial=0) / 4)
     # Functions such as tanh are right to a rounding of 1, also where they give 0.
-    return limits + max(_ONE_ROUNDING * min(float(data.max(initial=0)) or 1.0, 1.0), 2.0**-126)
+    largest = float(data.max(initial=0)) or 1.0
+    return limits + max(_ONE_ROUNDING * min(largest, 1.0), _SMALLEST_NORMAL)
 
 
 def local_noise(noise: np.ndarray) -> np.ndarray:
@@ -127,6 +137,7 @@ def noise_allowance(noise: np.ndarray | None, largest: float) -> np.ndarray:
 
 
 def _has_slices(array: np.ndarray) -> bool:
+    """Whether a channel, row or column has enough values to tell the noise of each."""
     return array.size >= _FEWEST_IN_A_SLICE * min((size for size in array.shape if size > 1), default=1)
 
 
@@ -136,5 +147,5 @@ def _low_quantile(values: np.ndarray, parts: int) -> float:
 
 
 def noise_cap(largest: float, relative: float, largest_input: float) -> float:
-    """Beyond it, the reference itself cannot tell what is right."""
+    """The largest allowance for noise. Where noise exceeds it, the reference itself cannot tell what is right."""
     return max(_NOISE_CAP, 4 * relative) * largest + _NOISE_OF_INPUTS * max(largest_input, 1.0)

@@ -31,7 +31,11 @@ from bridge.progress import announce
 def check_models(
     first: LoadedModel, second: LoadedModel, options: CheckOptions, layout: str | None, worker: Worker
 ) -> Report:
-    """Where the shapes allow two layouts, the models are taken to have the same. Only if another fits is that asked."""
+    """Compares `second` with `first`, the reference.
+
+    Where the shapes allow two layouts, the models are taken to have the same. The user is asked for the layout only if
+    another one makes them agree.
+    """
     check = _Check(first, second, options, layout, worker)
     report = check.run()
     if report.differs and check.assumed:
@@ -64,8 +68,8 @@ class _Check:
 
     def _compare(self, comparison: Comparison) -> None:
         first, second, report = self._first, self._second, self._report
-        entries = self._input_pairs()
-        ports = [dataclasses.replace(each.reference, shape=each.shape) for each in entries]
+        input_pairs = self._input_pairs()
+        ports = [dataclasses.replace(each.reference, shape=each.shape) for each in input_pairs]
         announce(f"running {first.title}")
         try:
             inputs = inputs_to_compare(ports, first.hub, self._options, self._worker, first.runner)
@@ -73,24 +77,24 @@ class _Check:
             raise InvalidModelError(f"{first.title} does not run: {error}") from error
         report.samples, report.tried = len(inputs.samples), (ports, inputs.samples)
         report.notes += inputs.notes
-        self.assumed += [each.reference for each in entries if each.is_assumed]
+        self.assumed += [each.reference for each in input_pairs if each.is_assumed]
 
         announce(f"running {second.title}")
-        own = second.runner.run([feed(entries, sample) for sample in inputs.samples])
-        exits = self._output_pairs(inputs.runs, own)
-        self.assumed += [each.reference for each in exits.values() if each.is_assumed]
-        reference = Selection(first.runner, [each.reference for each in exits.values()], list(exits))
+        candidate_runs = second.runner.run([feed(input_pairs, sample) for sample in inputs.samples])
+        output_pairs = self._output_pairs(inputs.runs, candidate_runs)
+        self.assumed += [each.reference for each in output_pairs.values() if each.is_assumed]
+        reference = Selection(first.runner, [each.reference for each in output_pairs.values()], list(output_pairs))
         expected = reference.select(inputs.runs)
-        candidate = Adapter(second.runner, entries, list(exits.values()), inputs.samples, expected)
+        candidate = Adapter(second.runner, input_pairs, list(output_pairs.values()), inputs.samples, expected)
         noise = NoiseModel(functools.partial(for_hub, first.hub, self._worker) if first.hub else None)
         comparer = Comparer(reference, candidate, inputs.samples, expected, self._tolerance(), first.hub, noise)
         align = functools.partial(align_layers, candidate=candidate, first=first, second=second)
-        actual = candidate.adapt(inputs.samples, own)
+        actual = candidate.adapt(inputs.samples, candidate_runs)
         detailed = self._options.layers
         compare(comparison, comparer, actual, is_informative=inputs.is_informative, detailed=detailed, align=align)
         if comparison.passed and isinstance(second.runner, NcnnRunner):
             try:
-                report_half_precision(second.runner, candidate.own_samples(inputs.samples), report)
+                report_half_precision(second.runner, candidate.candidate_samples(inputs.samples), report)
             except RunFailure as error:  # another converter's layers may not take the casts of the simulation
                 report.notes.append(f"{second.file.path.name} could not be run in half precision: {error}")
 
@@ -106,7 +110,10 @@ class _Check:
         return pairs
 
     def _output_pairs(self, expected: Sequence[Run], actual: Sequence[Run]) -> dict[int, Pair]:
-        """By their place in the first model, in the shapes that came out. One that does not fit is kept, and fails."""
+        """The outputs that both models have, by their place in the first, in the shapes that came out.
+
+        A pair whose shapes do not fit is kept, and fails when it is measured.
+        """
         first, second = self._first, self._second
         places, pairs = partners(first.outputs, second.outputs, "output"), {}
         lone = [port.name for index, port in enumerate(first.outputs) if index not in places]
@@ -121,7 +128,8 @@ class _Check:
             shapes = expected[sample].outputs[index].shape, actual[sample].outputs[place].shape
             port = dataclasses.replace(first.outputs[index], shape=shapes[0]).with_bound(steps=0.0, relative=0.0)
             other = dataclasses.replace(second.outputs[place], shape=shapes[1])
-            if port.quantization is None and (port.dtype.kind, other.dtype.str[1:]) == ("i", f"u{port.dtype.itemsize}"):
+            is_unsigned_form = port.dtype.kind == "i" and other.dtype.str[1:] == f"u{port.dtype.itemsize}"
+            if port.quantization is None and is_unsigned_form:
                 port = dataclasses.replace(port, dtype=other.dtype)  # TOSA's integers have no sign
             pairs[index] = pair(port, other, place, self._layout) or Pair(port, other, place, ())
         return pairs
@@ -133,7 +141,8 @@ class _Check:
         if len(halved) == 2 and all(each.hub for each in halved):
             halved = []
         for each in halved:
-            limits = "" if options.atol is not None or options.rtol is not None else ", and its layers are held to that"
+            has_users_limit = options.atol is not None or options.rtol is not None
+            limits = "" if has_users_limit else ", and its layers are held to that"
             self._report.notes.append(f"{each.file.path.name} has weights in half precision{limits}")
         nodes = (node for each in models if each.hub for node in walk(each.hub.graph))
         precision = precision_of({dtype_of(value) for node in nodes for value in node.outputs})

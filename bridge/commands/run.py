@@ -55,11 +55,13 @@ def _cells(x: np.ndarray) -> list[str]:
 
 
 def _brief(number: float | None) -> str:
-    return "-" if number is None else str(number) if isinstance(number, int) else f"{number:.4g}"
+    if number is None:
+        return "-"
+    return str(number) if isinstance(number, int) else f"{number:.4g}"
 
 
 def _summary(x: np.ndarray) -> dict[str, Any]:
-    """JSON has no NaN and no infinities, so they are null."""
+    """The figures of one output. JSON has no NaN and no infinities, so those are null."""
     numbers = storable(x)
     is_finite = np.isfinite(numbers)
     finite = numbers[is_finite]
@@ -102,9 +104,9 @@ def run(
             raise InvalidModelError(f"{loaded.title} does not run: {error}") from error
         except Uncheckable as error:
             raise UnsupportedError(f"{loaded.title}: {error}") from error
-    wanted = [port.name for port in loaded.outputs]
-    names = distinct(wanted)
-    notes = loaded.runner.caveats + chosen.notes + renamings("output", wanted, names)
+    source_names = [port.name for port in loaded.outputs]
+    names = distinct(source_names)
+    notes = loaded.runner.caveats + chosen.notes + renamings("output", source_names, names)
     found = [
         {name: _typed(x, port) for name, port, x in zip(names, loaded.outputs, each.outputs, strict=False)}
         for each in chosen.runs
@@ -117,12 +119,12 @@ def run(
 
 
 def _member_name(name: str) -> str:
-    """Unpacking the archive must not write outside its folder, and zipfile turns Windows' separator into a slash."""
+    """A name that unpacks inside the archive's folder, with a slash for Windows' separator as zipfile has it."""
     return name.replace("..", "__").replace(os.sep, "/").lstrip("/")
 
 
 def _typed(x: np.ndarray, port: Port) -> np.ndarray:
-    """ncnn's blobs hold integers as floats."""
+    """An output in its port's type. ncnn's blobs hold integers as floats."""
     return port.typed(np.rint(x).astype(port.dtype) if is_float(x.dtype) and not is_float(port.dtype) else x)
 
 

@@ -9,7 +9,11 @@ from tests.harness import MODELS
 
 
 def figures(report):
-    return [(x.name, x.passed, pytest.approx((x.worst, x.drift), abs=1e-5)) for leg in report.legs for x in leg.layers]
+    return [
+        (x.name, x.passed, pytest.approx((x.worst, x.drift), abs=1e-5))
+        for comparison in report.legs
+        for x in comparison.layers
+    ]
 
 
 @pytest.mark.parametrize(
@@ -27,7 +31,7 @@ def test_a_conversion(tmp_path, monkeypatch, source, to, options):
 
     whole = figures(report())
     monkeypatch.setattr(batches, "BATCH_BYTES", 6000)
-    assert whole == [(x.name, x.passed, (x.worst, x.drift)) for leg in report().legs for x in leg.layers]
+    assert whole == [(x.name, x.passed, (x.worst, x.drift)) for comparison in report().legs for x in comparison.layers]
     assert len(whole) > 10
 
 

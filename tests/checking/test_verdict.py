@@ -55,8 +55,8 @@ def test_errors_that_add_up_are_not_excused_by_a_mask_or_an_index(tmp_path):
 def test_a_pick_next_to_its_tie_is_excused_and_said_so(tmp_path):
     def build(n, other):
         x = n.input(30, 1)
-        twins = n.op("Concat", x, n.op("Mul", n.op("Mul", x, 3.0), 0.3333334 if other else 0.3333333), axis=1)
-        n.op("Gather", n.weights(2, 8), n.op("ArgMax", twins, axis=1))
+        near_ties = n.op("Concat", x, n.op("Mul", n.op("Mul", x, 3.0), 0.3333334 if other else 0.3333333), axis=1)
+        n.op("Gather", n.weights(2, 8), n.op("ArgMax", near_ties, axis=1))
 
     report = verified(tmp_path, build, layers=True)
     assert report.passed and "from values next to a tie" in str(report)
@@ -122,9 +122,9 @@ def test_the_named_layer_is_the_one_that_explains_the_gap(tmp_path):
         x = n.op("Mul", n.input(8, 16), 1.0003 if wrong else 1.0000001)
         n.op("MatMul", n.op("Tanh", x), n.weights(16, 16)[:: -1 if wrong else 1])
 
-    leg = verified(tmp_path, build).legs[0]
-    assert [layer.operator for layer in leg.layers if not layer.passed][0] == "Mul"  # noqa: RUF015
-    assert leg.first_fault.operator == "MatMul"
+    comparison = verified(tmp_path, build).legs[0]
+    assert [layer.operator for layer in comparison.layers if not layer.passed][0] == "Mul"  # noqa: RUF015
+    assert comparison.first_fault.operator == "MatMul"
 
 
 @pytest.mark.parametrize("to", ["onnx", "ncnn", "tosa"])

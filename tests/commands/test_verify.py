@@ -47,7 +47,7 @@ def test_a_fault_in_a_quantized_model_is_caught_and_located(tmp_path, fault, to)
     report = bridge.verify(network(tmp_path)[0], converted(faulty, to))
     assert not report.passed
     located = report.legs[0].first_fault
-    # ncnn holds codes without their zero point, so a wrong one only shows in the layer that reads them.
+    # ncnn holds quantized values without their zero point, so a wrong one only shows in the layer that reads them.
     assert (located.parents[0] if (fault, to) == ("zero point", "ncnn") else located.name) in suspects, report
     assert ("is in the place of" in str(report)) == (fault == "outputs")
 
@@ -135,7 +135,7 @@ def float_layers(n, wrong):
 
 
 @pytest.mark.parametrize("build", [classes, mask, float_layers])
-def test_only_rounding_earns_slack(tmp_path, build):
+def test_only_rounding_earns_an_error_bound(tmp_path, build):
     for wrong in (False, True):
         build(n := Network(), wrong)
         n.save(tmp_path).rename(tmp_path / f"{wrong}.onnx")
@@ -149,7 +149,7 @@ def test_an_output_that_one_model_lacks_is_not_called_verified(tmp_path):
 
 
 @pytest.mark.parametrize(("shift", "passes"), [(0.0, True), (1.0, False)])
-def test_another_rule_for_ties_passes_and_a_whole_step_does_not(tmp_path, shift, passes):
+def test_another_way_to_round_ties_passes_and_a_whole_step_does_not(tmp_path, shift, passes):
     """Every value is a tie. One model rounds it to even, and the other upward."""
     for name, offset in (("even", 0.5), ("up", 0.501 + shift)):
         n = Network()

@@ -12,7 +12,7 @@ from bridge.checking.runtimes.base import PLAIN, Request, Run, Runner, Sample, T
 from bridge.hub.tensors import Port
 from bridge.hub.values import is_float, limits_of
 
-_REFIT = 0.03  # how far a fitted scale may move once the layer has the right inputs
+_REFIT = 0.03  # how far a fitted scale may move once the layer has the reference's operands
 
 
 def feed(pairs: Sequence[Pair], sample: Sample) -> Sample:
@@ -21,7 +21,10 @@ def feed(pairs: Sequence[Pair], sample: Sample) -> Sample:
 
 
 class Adapter(Runner):
-    """It runs only on these very `samples`: it takes its shapes from the reference's answers to them."""
+    """The candidate, with the reference's names, layouts and units.
+
+    It runs only on these very `samples`: it takes its shapes from the reference's answers to them.
+    """
 
     def __init__(
         self, inner: Runner, inputs: list[Pair], outputs: list[Pair], samples: Sequence[Sample], expected: Sequence[Run]
@@ -39,28 +42,31 @@ class Adapter(Runner):
         shown.layers, shown.outputs, shown._matches = layers, outputs, matches
         return shown
 
-    def own_samples(self, samples: Sequence[Sample]) -> list[Sample]:
+    def candidate_samples(self, samples: Sequence[Sample]) -> list[Sample]:
         return [feed(self._inputs, sample) for sample in samples]
 
     def operands(self, request: Request, pinned: Collection[str]) -> set[str]:
         names = {self._matches[name].name: name for name in pinned}
-        own = replace(request, watch=[self._matches[name].name for name in request.watch])
-        return {names[name] for name in self._inner.operands(own, names)}
+        renamed = replace(request, watch=[self._matches[name].name for name in request.watch])
+        return {names[name] for name in self._inner.operands(renamed, names)}
 
     def run(self, samples: Sequence[Sample], request: Request = PLAIN) -> list[Run]:
         pinned = [
             {self._matches[name].name: self._encode(name, x, sample) for name, x in request.pinned_in(index).items()}
             for index, sample in enumerate(samples)
         ]
-        own = replace(request, watch=[self._matches[name].name for name in request.watch], pinned=pinned)
-        return self.adapt(samples, self._inner.run(self.own_samples(samples), own), request)
+        renamed = replace(request, watch=[self._matches[name].name for name in request.watch], pinned=pinned)
+        return self.adapt(samples, self._inner.run(self.candidate_samples(samples), renamed), request)
 
     def adapt(self, samples: Sequence[Sample], runs: Sequence[Run], request: Request = PLAIN) -> list[Run]:
+        """The candidate's own `runs`, in the reference's names, layouts and units."""
         found = []
         for index, (sample, run) in enumerate(zip(samples, runs, strict=True)):
             number = self._numbers[id(sample)]
-            likes = zip(self._outputs, self._expected[number].outputs, strict=True) if request.with_outputs else ()
-            outputs = [pair.backward(run.outputs[pair.index], like.shape) for pair, like in likes]
+            outputs = []
+            if request.with_outputs:
+                for pair, expected in zip(self._outputs, self._expected[number].outputs, strict=True):
+                    outputs.append(pair.backward(run.outputs[pair.index], expected.shape))
             tensors = {name: self._decode(name, run, number, request.pinned_in(index)) for name in request.watch}
             found.append(Run(outputs, tensors))
         return found
@@ -71,7 +77,7 @@ class Adapter(Runner):
         array = match.port.encode(tensor, match.dtype if is_plain else np.dtype(np.float64))
         if not is_float(match.dtype):
             array = np.clip(np.rint(array), *limits_of(match.dtype))
-        return array.astype(match.dtype, copy=False).reshape(match.own_shapes[self._numbers[id(sample)]])
+        return array.astype(match.dtype, copy=False).reshape(match.candidate_shapes[self._numbers[id(sample)]])
 
     def _decode(self, name: str, run: Run, number: int, pinned: Tensors) -> np.ndarray:
         match = self._matches[name]

@@ -18,7 +18,7 @@ Perm = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Pair:
-    """`candidate` is `reference`, transposed by `perm`, and perhaps in another type."""
+    """An input or output of both models: `candidate` is `reference` transposed by `perm`, perhaps in another type."""
 
     reference: Port
     candidate: Port
@@ -28,17 +28,18 @@ class Pair:
 
     @property
     def shape(self) -> Shape:
-        """The reference's, with the sizes that only the candidate fixes."""
+        """The reference's shape, with the sizes that only the candidate fixes."""
         if len(self.candidate.shape) != len(self.perm):
             return self.reference.shape
         return merge(self.reference.shape, tuple(self.candidate.shape[axis] for axis in inverse(self.perm)))
 
     def forward(self, tensor: np.ndarray) -> np.ndarray:
+        """A tensor of the reference as the candidate takes it."""
         tensor = _converted(self.reference.typed(tensor), self.reference, self.candidate).transpose(self.perm)
         return tensor if None in self.candidate.shape else tensor.reshape([size or 0 for size in self.candidate.shape])
 
     def backward(self, tensor: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        """In the `shape` of the reference's tensor, if it has that many elements."""
+        """A tensor of the candidate in the reference's units, and in its `shape` if it has that many elements."""
         tensor = _converted(self.candidate.typed(tensor), self.candidate, self.reference, rounded=False)
         if tensor.size != math.prod(shape) or len(shape) != len(self.perm):
             return tensor
@@ -46,7 +47,10 @@ class Pair:
 
 
 def _converted(tensor: np.ndarray, old: Port, new: Port, *, rounded: bool = True) -> np.ndarray:
-    """Through real values where both sides say what their numbers mean. TOSA's integers do not, and have no sign."""
+    """A tensor of `old` in the type and the units of `new`.
+
+    It is dequantized on the way if both say what their numbers mean. TOSA's integers do not, and have no sign.
+    """
     has_meaning = all(port.quantization or is_float(port.dtype) for port in (old, new))
     if not has_meaning or old.quantization == new.quantization or (is_float(old.dtype) and is_float(new.dtype)):
         return new.typed(tensor).astype(new.dtype) if rounded else new.typed(tensor)
@@ -58,7 +62,10 @@ def _converted(tensor: np.ndarray, old: Port, new: Port, *, rounded: bool = True
 
 
 def partners(reference: Sequence[Port], candidate: Sequence[Port], side: str) -> dict[int, int]:
-    """By name, and the rest by order. Of outputs, one model may have only some."""
+    """For each index in `reference`, the one in `candidate`: matched by name, and the rest by order.
+
+    Of outputs, one model may have only some.
+    """
     places = {port.name: index for index, port in enumerate(candidate)}
     found = {index: places[port.name] for index, port in enumerate(reference) if port.name in places}
     if len(reference) == len(candidate):
@@ -75,7 +82,7 @@ def partners(reference: Sequence[Port], candidate: Sequence[Port], side: str) ->
 
 
 def layouts_of(shape: Sequence[int | None]) -> list[Perm]:
-    """As it is, channels first, and channels last."""
+    """The permutations that keep a tensor as it is, turn it channels first, and turn it channels last."""
     rank = len(shape)
     turned = [(0, rank - 1, *range(1, rank - 1)), (0, *range(2, rank), 1)] if rank > 2 else []
     return list(dict.fromkeys([tuple(range(rank)), *turned]))
@@ -83,9 +90,9 @@ def layouts_of(shape: Sequence[int | None]) -> list[Perm]:
 
 def _agreement(shape: Shape, other: Shape) -> int:
     """On how many axes both state the same size. An open size fits anything, and is no sign of a layout."""
-    return (
-        sum(a == b and a not in (None, 1) for a, b in zip(shape, other, strict=True)) if len(shape) == len(other) else 0
-    )
+    if len(shape) != len(other):
+        return 0
+    return sum(a == b and a not in (None, 1) for a, b in zip(shape, other, strict=True))
 
 
 def _fits(shape: Shape, other: Shape) -> bool:
@@ -99,7 +106,7 @@ def _order(shape: Shape, perm: Perm) -> Perm:
 
 
 def pair(reference: Port, candidate: Port, index: int, layout: str | None) -> Pair | None:
-    """None if no reading of the shapes makes them the same tensor."""
+    """Pairs two ports in the layout that their shapes suggest; None if no layout makes them the same tensor."""
     same, *turned = layouts_of(reference.shape)
     if turned and layout in ("nchw", "nhwc"):
         preferred = [turned[0 if layout == "nchw" else -1], same]

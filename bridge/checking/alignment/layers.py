@@ -1,4 +1,4 @@
-"""The layers of two models that declare nothing about each other. Their error bounds are those of rounding alone."""
+"""Lines up the layers of two unrelated models, and gives them the error bounds of rounding alone."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -29,19 +29,18 @@ def align_layers(comparer: Comparer, *, candidate: Adapter, first: LoadedModel, 
         k: port for k, port in second.runner.layers.items() if is_narrow_integer(port.dtype) or is_float(port.dtype)
     }
     expected = sketch_reference(comparer.reference, ports, comparer.samples)
-    actual = sketch_candidate(second.runner, others, candidate.own_samples(comparer.samples), expected)
+    actual = sketch_candidate(second.runner, others, candidate.candidate_samples(comparer.samples), expected)
     matches = match_tensors(expected, actual)
 
     quantized = any(each.hub and is_quantized(each.hub) for each in (first, second))
-    origins = lineages(first.hub, matches, quantized=quantized) if first.hub else {}
-    layers = {name: _with_error_bound(ports[name], origins) for name in matches}
-    declared = {port.name: port.bound.relative for port in first.outputs}
+    lineage_of = lineages(first.hub, matches, quantized=quantized) if first.hub else {}
+    layers = {name: _with_error_bound(ports[name], lineage_of) for name in matches}
+    bounds = {port.name: port.bound for port in first.outputs}
     outputs = []
     for port in candidate.outputs:
         operator = ports[port.name].origin if port.name in ports else None
-        outputs.append(
-            _with_error_bound(replace(port, origin=operator).with_bound(relative=declared[port.name]), origins)
-        )
+        output = replace(port, origin=operator).with_bound(relative=bounds[port.name].relative)
+        outputs.append(_with_error_bound(output, lineage_of))
 
     def with_layers(names: Sequence[str]) -> Comparer:
         return replace(comparer, candidate=candidate.showing({name: layers[name] for name in names}, outputs, matches))
@@ -64,7 +63,7 @@ def _faults(comparer: Comparer) -> list[str]:
 
 
 def _comparable(model: LoadedModel) -> dict[str, Port]:
-    """In a quantized model only the quantized tensors: the others are stages that another model need not have."""
+    """The tensors to match. In a quantized model, only quantized ones: another model need not have the others."""
     known = model.runner.layers
     ports = {mark.name: mark for mark in layer_results(model.hub) if mark.name in known} if model.hub else known
     integers = {name: port for name, port in ports.items() if is_narrow_integer(port.dtype)}
@@ -74,17 +73,18 @@ def _comparable(model: LoadedModel) -> dict[str, Port]:
     return {name: port for name, port in ports.items() if name in integers or name in floats}
 
 
-def _with_error_bound(port: Port, origins: Mapping[str, Lineage]) -> Port:
+def _with_error_bound(port: Port, lineage_of: Mapping[str, Lineage]) -> Port:
     # An ncnn model does not say what its layers mean, but its manifest has scales.
-    origin = origins.get(port.name) or Lineage(step=float(port.quantization is not None))
-    if not origin.step:
+    lineage = lineage_of.get(port.name) or Lineage(step=float(port.quantization is not None))
+    if not lineage.step:
         return port
-    growth = _GROWTH[min(origin.depth, len(_GROWTH) - 1)]
+    growth = _GROWTH[min(lineage.depth, len(_GROWTH) - 1)]
     is_wide = port.dtype.itemsize == 2 and is_narrow_integer(port.dtype)
+    relative = max(port.bound.relative, _OF_16_BITS if is_wide else 0.0)
     if port.bound.steps > _STEPS:  # the frontend knows this operator, with all the roundings inside it
-        return port.with_bound(relative=max(port.bound.relative, _OF_16_BITS if is_wide else 0.0))
+        return port.with_bound(relative=relative)
     return port.with_bound(
-        steps=max(port.bound.steps, _STEPS * origin.step) * growth,
-        relative=max(port.bound.relative, _OF_16_BITS if is_wide else 0.0) * growth,
+        steps=max(port.bound.steps, _STEPS * lineage.step) * growth,
+        relative=relative * growth,
         share=min(_SHARE * growth, 1.0),
     )

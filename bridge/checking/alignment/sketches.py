@@ -21,6 +21,8 @@ Reading = tuple[Shape, Perm]  # a tensor taken for one of this shape, transposed
 
 @dataclass
 class Sketch:
+    """Some values of one tensor, from the same places in each sample."""
+
     port: Port
     dtype: np.dtype | None = None  # as the runtime shows it
     shapes: list[Shape] = field(default_factory=list)  # in each sample
@@ -35,7 +37,7 @@ class Sketch:
 
 
 def perms_for(shape: Shape) -> list[Perm]:
-    """The usual layouts; and a transposed matrix, or time before the batch."""
+    """The layouts to try: the usual ones, and a transposed matrix or time before the batch."""
     return layouts_of(shape) + ([(1, 0, *range(2, len(shape)))] if len(shape) in (2, 3) else [])
 
 
@@ -49,7 +51,7 @@ def sketch_reference(runner: Runner, ports: Mapping[str, Port], samples: Sequenc
 def sketch_candidate(
     runner: Runner, ports: Mapping[str, Port], samples: Sequence[Sample], references: Mapping[str, Sketch]
 ) -> dict[str, Sketch]:
-    """Each tensor is read as every tensor of the reference that has its size, in every usual layout."""
+    """Sketches the candidate. Each tensor is read as every reference tensor of its size, in every usual layout."""
     readings: dict[tuple[int, int], set[Reading]] = defaultdict(set)
     for shapes in {tuple(each.shapes) for each in references.values()}:
         for number, shape in enumerate(shapes):
@@ -63,7 +65,7 @@ def sketch_candidate(
 def _tensors(
     runner: Runner, ports: Mapping[str, Port], samples: Sequence[Sample]
 ) -> Iterator[tuple[int, str, np.ndarray]]:
-    """With the number of the sample. For each tensor, those come in order."""
+    """Each inner tensor with its sample's number and its name. The samples of a tensor come in order."""
     schedule = plan(ports, samples, has_state=runner.has_state)
     for group in schedule.groups:
         run = BatchedRun(runner, [samples[i] for i in group], schedule.batches, with_outputs=runner.has_state)

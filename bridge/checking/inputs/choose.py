@@ -26,7 +26,7 @@ from bridge.hub.values import inputs_of, is_float, origin_of, producer
 from bridge.options import CheckOptions
 from bridge.text import counted
 
-_FEWEST_STEPS = 3  # of a model with state
+_FEWEST_CALLS = 3  # of a model with state
 _FEWEST_INTEGERS = 64  # fewer classes or flags may agree by chance
 _STRIDE = 32  # an image is cut to multiples of it, if the model does not take it as it is
 _NAMES_SHOWN = 4
@@ -45,6 +45,8 @@ class NoInputs(Uncheckable):
 
 @dataclass
 class InputSet:
+    """The samples that models are run on."""
+
     samples: list[Sample]
     runs: list[Run]  # of the model that they were chosen for
     notes: list[str] = field(default_factory=list)
@@ -54,7 +56,10 @@ class InputSet:
 def inputs_to_run(
     ports: Sequence[Port], hub: Hub | None, options: CheckOptions, worker: Worker, runner: Runner
 ) -> InputSet:
-    """All of one size, and each from the initial state. Raises NoInputs, or RunFailure if the model does not load."""
+    """Samples of one size, each run from the initial state.
+
+    Raises NoInputs, or RunFailure if the model does not load.
+    """
     chooser = _Chooser(ports, hub, options, worker, runner)
     found = chooser.given() if options.inputs is not None else chooser.generated(options.samples, sizes=1)
     if runner.has_state:
@@ -65,24 +70,27 @@ def inputs_to_run(
 def inputs_to_compare(
     ports: Sequence[Port], hub: Hub | None, options: CheckOptions, worker: Worker, runner: Runner
 ) -> InputSet:
-    """For a model with state they are consecutive steps. It also raises Uncheckable if they could show nothing."""
+    """Samples of two sizes that move the outputs, if there are such. For a model with state they are consecutive calls.
+
+    Raises as `inputs_to_run` does, and Uncheckable if the samples could show nothing.
+    """
     chooser = _Chooser(ports, hub, options, worker, runner)
-    count = max(options.samples, _FEWEST_STEPS if runner.has_state else 1)
+    count = max(options.samples, _FEWEST_CALLS if runner.has_state else 1)
     found = chooser.given() if options.inputs is not None else chooser.generated(count, sizes=min(count, 2))
     if runner.has_state:
-        found.samples = list(itertools.islice(itertools.cycle(found.samples), max(len(found.samples), _FEWEST_STEPS)))
+        found.samples = list(itertools.islice(itertools.cycle(found.samples), max(len(found.samples), _FEWEST_CALLS)))
         found.runs = runner.run(found.samples)
     _require_numbers(found)
-    still = chooser.still_parts(found.samples, found.runs)
-    if still and options.inputs is None and not runner.has_state:
-        still = chooser.add_spares(found, still)
-    if still:
-        more = f" and {len(still) - _NAMES_SHOWN} more" if len(still) > _NAMES_SHOWN else ""
+    constant = chooser.constant_parts(found.samples, found.runs)
+    if constant and options.inputs is None and not runner.has_state:
+        constant = chooser.add_spares(found, constant)
+    if constant:
+        more = f" and {len(constant) - _NAMES_SHOWN} more" if len(constant) > _NAMES_SHOWN else ""
         way_out = "give real ones with --inputs" if options.inputs is None else "give others too"
-        found.notes.append(f"{', '.join(still[:_NAMES_SHOWN])}{more} did not move with the inputs; {way_out}")
+        found.notes.append(f"{', '.join(constant[:_NAMES_SHOWN])}{more} did not move with the inputs; {way_out}")
     outputs = [x for run in found.runs for x in run.outputs]
     has_floats = any(is_float(port.dtype) for port in runner.outputs)
-    found.is_informative = not still and (has_floats or sum(x.size for x in outputs) >= _FEWEST_INTEGERS)
+    found.is_informative = not constant and (has_floats or sum(x.size for x in outputs) >= _FEWEST_INTEGERS)
     return found
 
 
@@ -112,7 +120,7 @@ class _Chooser:
         self._slow_samples = 0
 
     def _attempt(self, samples: Sequence[Sample]) -> list[Run | None]:
-        """None for a sample that the model rejects."""
+        """The run of each sample; None for one that the model rejects."""
         if self._may_loop and len(samples) > 1:
             return [run for sample in samples for run in self._attempt([sample])]
         try:
@@ -124,7 +132,7 @@ class _Chooser:
         return [run for sample in samples for run in self._attempt([sample])] if len(samples) > 1 else [None]
 
     def _run_unless_endless(self, samples: Sequence[Sample]) -> list[Run]:
-        """A loop may end only for some values, so a slow sample gives way, unless all kinds so far were slow."""
+        """Runs a model whose loop may never end. A slow sample is rejected, unless all kinds so far were slow."""
         is_just_slow = self._first_time is None and self._slow_samples >= len(STYLES)
         patience = math.inf if is_just_slow else _LEAST_PATIENCE + _SLOWER * (self._first_time or 0)
         start, is_hurried = time.monotonic(), patience < self._worker.timeout
@@ -158,21 +166,22 @@ class _Chooser:
         raise self._no_inputs()
 
     def generated(self, count: int, *, sizes: int) -> InputSet:
-        """A sample that the model rejects, or answers with NaN or infinity, gives way to a tamer one."""
+        """Generates samples. One that the model rejects, or answers with NaN or infinity, gives way to a tamer one."""
         notes: list[str] = []
         found = self._find_sizes(sizes, notes)
         ladders = [self._generator.fallbacks(STYLES[slot % len(STYLES)]) for slot in range(count)]
         chosen: dict[int, tuple[Sample, Run]] = {}
         pending = list(range(count))
         for rung in range(len(ladders[0])):
-            shapes = [found[(slot + slot // len(STYLES)) % len(found)] for slot in pending]
-            samples = [
-                self._generator.sample(ladders[i][rung], s, i, rung) for i, s in zip(pending, shapes, strict=True)
-            ]
+            samples = []
+            for slot in pending:
+                shapes = found[(slot + slot // len(STYLES)) % len(found)]  # a repeated style gets the other size
+                samples.append(self._generator.sample(ladders[slot][rung], shapes, slot, rung))
             for slot, sample, run in zip(pending, samples, self._attempt(samples), strict=True):
                 if run and (slot not in chosen or _finite_share(run) > _finite_share(chosen[slot][1])):
                     chosen[slot] = sample, run
-            if not (pending := [slot for slot in pending if slot not in chosen or _finite_share(chosen[slot][1]) < 1]):
+            pending = [slot for slot in pending if slot not in chosen or _finite_share(chosen[slot][1]) < 1]
+            if not pending:
                 break
         if not chosen:
             raise self._no_inputs()
@@ -189,43 +198,43 @@ class _Chooser:
         for style in (STYLES[0], TAME_STYLES[1], TAME_STYLES[2]):  # it may have rejected the values, not the sizes
             if found := sizes.find(functools.partial(self._accepts, style), count):
                 shown = "; ".join(", ".join(map(show, shapes)) for shapes in found)
-                notes.append(
-                    f"the dynamic inputs ran as {shown}" + (", the only sizes found that fit" * (len(found) < count))
-                )
+                if len(found) < count:
+                    shown += ", the only sizes found that fit"
+                notes.append(f"the dynamic inputs ran as {shown}")
                 return found
         raise self._no_inputs()
 
     def _accepts(self, style: Style, shapes: Shapes) -> bool:
         return all(self._attempt([self._generator.sample(style, shapes)]))
 
-    def add_spares(self, found: InputSet, still: list[str]) -> list[str]:
-        """Adds the samples that move something more, and returns what is still left."""
+    def add_spares(self, found: InputSet, constant: list[str]) -> list[str]:
+        """Adds the samples that move something more, and returns what remains constant."""
         shapes = [x.shape for x in found.samples[0]]
         spares = [self._generator.sample(style, shapes, 0, 0, index) for index, style in enumerate(SPARE_STYLES)]
         for sample, run in zip(spares, self._attempt(spares), strict=True):
-            if still and run and _finite_share(run) == 1:
-                left = self.still_parts([*found.samples, sample], [*found.runs, run])
-                if len(left) < len(still):
-                    found.samples, found.runs, still = [*found.samples, sample], [*found.runs, run], left
-        return still
+            if constant and run and _finite_share(run) == 1:
+                left = self.constant_parts([*found.samples, sample], [*found.runs, run])
+                if len(left) < len(constant):
+                    found.samples, found.runs, constant = [*found.samples, sample], [*found.runs, run], left
+        return constant
 
-    def still_parts(self, samples: Sequence[Sample], runs: Sequence[Run]) -> list[str]:
+    def constant_parts(self, samples: Sequence[Sample], runs: Sequence[Run]) -> list[str]:
         """The outputs and the conditions of branches that depend on the inputs, and were the same for all samples."""
         if len({tuple(x.shape for x in sample) for sample in samples}) == len(samples) or not self._ports:
             return []
         hub, ports = self._hub, self._runner.outputs
         moved = moved_by_inputs(hub) if hub else set()
         places = [index for index in range(len(ports)) if hub is None or hub.graph.outputs[index] in moved]
-        still = [f"output {ports[i].name!r}" for i in places if _is_constant([run.outputs[i] for run in runs])]
+        constant = [f"output {ports[i].name!r}" for i in places if _is_constant([run.outputs[i] for run in runs])]
         for node in hub.graph if hub else ():
             if node.op_type == "If" and inputs_of(node)[0] in moved and _is_constant(self._conditions(node, samples)):
-                still.append(f"the branch of {origin_of(node).kind} {origin_of(node).name!r}")
-        return still
+                constant.append(f"the branch of {origin_of(node).kind} {origin_of(node).name!r}")
+        return constant
 
     def _conditions(self, branching: ir.Node, samples: Sequence[Sample]) -> list[np.ndarray]:
-        """For each sample; none if the runtime cannot show it."""
+        """The condition of an If in each sample; none if the runtime cannot show it."""
         condition = inputs_of(branching)[0]
-        while node := producer(condition, "Identity", *kinds.RESHAPES):
+        while node := producer(condition, *kinds.REARRANGING):
             condition = inputs_of(node)[0]
         if (mark := mark_of(condition)) and mark.name in self._runner.layers:
             return [run.tensors[mark.name] for run in self._runner.run(samples, Request([mark.name]))]
@@ -234,7 +243,7 @@ class _Chooser:
 
 
 def _is_constant(arrays: Sequence[np.ndarray]) -> bool:
-    """Among those of one shape. More shapes than the two sizes of the inputs give are movement too."""
+    """Whether all arrays of one shape are equal. More shapes than the inputs' two sizes give are movement too."""
     first: dict[tuple[int, ...], np.ndarray] = {}
     is_repeated = all(np.array_equal(first.setdefault(x.shape, x), x, equal_nan=x.dtype.kind == "f") for x in arrays)
     return is_repeated and len(first) < len(arrays) and len(first) <= 2

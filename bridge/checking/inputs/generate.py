@@ -16,9 +16,11 @@ from bridge.options import CheckOptions
 
 @dataclass(frozen=True)
 class Style:
+    """A kind of generated sample: the ranges of its values, and their structure."""
+
     floats: tuple[float, float]
     integers: tuple[int, int] | None  # None: all of an 8-bit or 16-bit type
-    is_picture: bool = False  # flat areas and both ends of the range; plain noise averages out in a deep network
+    is_picture: bool = False  # constant areas and both ends of the range; plain noise averages out in a deep network
     grain: float = 0.0  # floats are multiples of it
     has_silence: bool = False  # whole rows and stretches of exact zeros
     padding: str = "end"  # where a mask has its zeros: "end", "start" or "none"
@@ -68,7 +70,7 @@ class Generator:
         return [style, *([replace(style, is_careful=True)] if has_domain else []), *TAME_STYLES]
 
     def sample(self, style: Style, shapes: Sequence[tuple[int, ...]], *key: int) -> Sample:
-        """The same seed and `key` give the same sample."""
+        """One array for each input. The same seed and `key` give the same sample."""
         rng = np.random.default_rng([self._options.seed, *key])
         return [self._draw(rng, style, *each) for each in zip(self.ports, self.roles, shapes, strict=True)]
 
@@ -120,7 +122,7 @@ def _values(
 
 
 def _picture(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """From 0 to 1: large patches, small ones and some grain, overexposed and underexposed in places."""
+    """Values from 0 to 1: large patches, small ones and some grain, overexposed and underexposed in places."""
 
     def patches(count: int) -> np.ndarray:
         grid = rng.random([min(size, count) for size in shape])
@@ -133,7 +135,7 @@ def _picture(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _mask(rng: np.random.Generator, shape: tuple[int, ...], padding: str) -> np.ndarray:
-    """Each row is at least half data, and has some padding if there is room."""
+    """A padding mask. Each row is at least half data, and has some padding if there is room."""
     length = shape[-1]
     if padding == "none" or length == 1:
         return np.ones(shape, bool)
@@ -142,7 +144,7 @@ def _mask(rng: np.random.Generator, shape: tuple[int, ...], padding: str) -> np.
 
 
 def _positions(rng: np.random.Generator, shape: tuple[int, ...], role: Role, *, is_first: bool) -> np.ndarray:
-    """Without a table to bound them, they start low: a cache that they point into may be short."""
+    """Positions that count up. Without a table to bound them they start low, since a cache may be short."""
     length = shape[-1]
     count = role.indices[1] + 1 if role.indices else length + 4
     start = 0 if is_first else rng.integers(max(count - length, 0) + 1)

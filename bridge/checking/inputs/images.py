@@ -52,7 +52,7 @@ def _open(file: Path) -> "Image.Image":
 
 
 def _axes(port: Port) -> str:
-    """As letters: batch, channels, height and width."""
+    """The axes of a picture input, as letters for batch, channels, height and width."""
     orders = {2: ["hw"], 3: ["hwc", "chw", "nhw"], 4: ["nchw", "nhwc"]}.get(len(port.shape), [])
     for order in orders:
         sizes = dict(zip(order, port.shape, strict=True))
@@ -62,7 +62,7 @@ def _axes(port: Port) -> str:
 
 
 def _usual_range(port: Port, white: int) -> tuple[float, float]:
-    """A quantized input spans what it was calibrated on."""
+    """The values of black and white. A quantized input spans what it was calibrated on."""
     if is_float(port.dtype):
         return 0, 1
     return (

@@ -27,7 +27,7 @@ _GIVEN = "the given inputs"
 def load_samples(
     given: Any, ports: Sequence[Port], input_range: tuple[float, float] | None = None, multiple: int = 1
 ) -> tuple[list[Sample], list[str]]:
-    """With notes on how they were read. `input_range` and `multiple` are for pictures."""
+    """The user's samples, and notes on how they were read. `input_range` and `multiple` are for pictures."""
     samples: list[Sample] = []
     notes: list[str] = []
     for place, items in _sets(given, ports):
@@ -47,7 +47,7 @@ def load_samples(
 
 
 def save_samples(path: Path, ports: Sequence[Port], samples: Sequence[Sample]) -> None:
-    """As `load_samples` reads them back: by position, since a tensor's name need not suit a zip file."""
+    """Saves samples for `load_samples`: by position, since a tensor's name need not suit a zip file."""
     arrays: dict[str, Any]
     if len({tuple(x.shape for x in sample) for sample in samples}) == 1:
         arrays = {f"arr_{index}": np.stack([sample[index] for sample in samples]) for index in range(len(ports))}
@@ -58,12 +58,12 @@ def save_samples(path: Path, ports: Sequence[Port], samples: Sequence[Sample]) -
 
 
 def storable(array: np.ndarray) -> np.ndarray:
-    """.npy has no names for bfloat16 and the 8-bit floats."""
+    """`array` in a type that .npy can hold, which has no names for bfloat16 and the 8-bit floats."""
     return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
 
 
 def _sets(given: Any, ports: Sequence[Port]) -> Iterator[tuple[str, Items]]:
-    """Each has an item for every input, and says where it is from."""
+    """Each set of items, one for every input, with the place that it comes from."""
     if _is_path(given):
         yield from _read(Path(given), ports)
     elif isinstance(given, Mapping):
@@ -84,7 +84,7 @@ def _is_path(given: Any) -> bool:
 
 
 def _is_sample(given: Any, ports: Sequence[Port]) -> bool:
-    """As opposed to the array for one input."""
+    """Whether `given` is a whole sample, and not the array for one input."""
     if _is_path(given):
         return len(ports) == 1 or Path(given).suffix.lower() == ".npz" or Path(given).is_dir()
     is_row = isinstance(given, list | tuple) and len(given) == len(ports)
@@ -159,7 +159,7 @@ def _onnx_tensor(file: Path) -> Items:
 
 
 def _assigned(items: Items, ports: Sequence[Port]) -> list[Item]:
-    """By name, else by position, else the one array of each input's type and shape."""
+    """The item for each input: by name, else by position, else the one array of each input's type and shape."""
     if all(port.name in items for port in ports):
         return [items[port.name] for port in ports]
     if len(items) == len(ports) and (len(ports) == 1 or all(name.startswith("arr_") for name in items)):
@@ -175,7 +175,7 @@ def _assigned(items: Items, ports: Sequence[Port]) -> list[Item]:
 
 
 def _fitted(array: np.ndarray, port: Port) -> np.ndarray | None:
-    """With a first axis for the samples. It may be missing, or stand in the place of a batch of 1."""
+    """`array` with a first axis for the samples, if it fits. That axis may be missing, or replace a batch of 1."""
     options = [array[None], array]
     if port.shape[:1] in ((1,), (None,)) and array.ndim:
         options += [array[:, None], array[None, None]]
@@ -200,7 +200,7 @@ def _split(columns: Sequence[np.ndarray]) -> list[Sample]:
 
 
 def _typed(array: np.ndarray, port: Port, notes: list[str]) -> np.ndarray:
-    """Floats for an input with a scale are real values."""
+    """`array` in the input's type. Floats for an input with a scale are real values, and are quantized."""
     if array.dtype.kind not in "biu" and not is_float(array.dtype):
         raise UsageError(f"the array for input {port.name!r} holds {array.dtype}, not numbers")
     is_rounded = is_float(array.dtype) and not is_float(port.dtype)

@@ -12,7 +12,7 @@ from bridge.hub import kinds
 from bridge.hub.tensors import Port
 from bridge.hub.values import data_of, dtype_of, inputs_of, is_float, scalar_of, shape_of
 
-_PASSING_ON = kinds.RESHAPES | {"Cast", "Concat", "Expand", "Identity", "Slice", "Split", "Tile", "Transpose"}
+_PASSING_ON = kinds.MOVES | {"Cast"}
 _MASK_NAME = re.compile(r"mask|padding", re.IGNORECASE)
 _POSITION_NAME = re.compile(r"position|(?<![a-z])pos(?![a-z])", re.IGNORECASE)
 _MOST_LANDMARKS = 4
@@ -20,6 +20,8 @@ _MOST_LANDMARKS = 4
 
 @dataclass(frozen=True)
 class Role:
+    """What the values of one input must be like to mean something to the model."""
+
     indices: tuple[int, int] | None = None  # the least and the largest valid index or shift
     is_distinct: bool = False  # along the last axis
     is_position: bool = False  # it counts up along the last axis
@@ -34,7 +36,7 @@ class Role:
 
 
 def role_of(port: Port, value: ir.Value | None) -> Role:
-    """`value` is the input in the hub, if the model has one."""
+    """The role of an input. `value` is that input in the hub, if the model has one."""
     role = Role(may_be_mask=port.dtype == np.bool_)
     for node, index, offset in _readers(value) if value is not None else ():
         role = _with_reader(role, node, index, offset)

@@ -32,7 +32,7 @@ _LONGEST_FORMULA = 100
 
 @dataclass(frozen=True)
 class _Dimension:
-    """At the first place where its name stands."""
+    """An open dimension, at the first place where its name stands."""
 
     port: Port
     axis: int
@@ -40,7 +40,7 @@ class _Dimension:
 
     @property
     def likeness(self) -> tuple[object, ...]:
-        """Equal for the keys and values of a cache, whatever the exporter called their lengths."""
+        """A key that is equal for the keys and values of a cache, whatever the exporter called their lengths."""
         return self.port.shape, self.axis, is_float(self.port.dtype), self.is_mask
 
 
@@ -66,7 +66,7 @@ class Sizes:
         self.are_open = bool(free)
 
     def find(self, accepts: Callable[[Shapes], bool], count: int) -> list[Shapes]:
-        """Up to `count` of them, which is 1 or 2. The second is odd if the model takes that."""
+        """Up to `count` sets of shapes that the model accepts, 1 or 2. The second is odd if the model takes that."""
         tried: set[Shapes] = set()
 
         def first_accepted(starts: Sequence[tuple[int, int]], batch: int) -> list[Shapes]:
@@ -83,14 +83,14 @@ class Sizes:
         if count > len(found):
             found += first_accepted(_ODD, 3)
         if count > len(found):
-            found += first_accepted([(first + step, step) for first, step in _EVEN], 4)
+            found += first_accepted([(first + increment, increment) for first, increment in _EVEN], 4)
         return found
 
-    def _proposals(self, first: int, step: int, batch: int) -> Iterator[Shapes]:
+    def _proposals(self, first: int, increment: int, batch: int) -> Iterator[Shapes]:
         batches = [dict(zip(self._batches, itertools.count(batch, 2)))]
         batches += [dict.fromkeys(self._batches, size) for size in (batch, 1)]
         everything = [dict.fromkeys([*self._batches, *self._free], first)] if self._free else []
-        for sizes in [*(a | b for a in self._assignments(first, step) for b in batches), *everything]:
+        for sizes in [*(a | b for a in self._assignments(first, increment) for b in batches), *everything]:
             sizes |= self._fixed
             sizes = {name: _evaluate(name, sizes) or 0 for name in self._formulas} | sizes
             open_sizes = [
@@ -100,12 +100,12 @@ class Sizes:
             if all(min(each, default=1) > 0 and math.prod(each) <= _MOST_OPEN_ELEMENTS for each in open_sizes):
                 yield tuple(map(_filled, self._ports, open_sizes))
 
-    def _assignments(self, first: int, step: int) -> Iterator[dict[str, int]]:
-        """From the sizes that show the most, all different, to those that the most models take."""
+    def _assignments(self, first: int, increment: int) -> Iterator[dict[str, int]]:
+        """A size for each name: from those that show the most, all different, to those that the most models take."""
         free = self._free
-        yield dict(zip(free, itertools.count(first, step)))
+        yield dict(zip(free, itertools.count(first, increment)))
         likenesses = dict.fromkeys(each.likeness for each in free.values() if not each.is_mask)
-        by_likeness = dict(zip(likenesses, itertools.count(first, step)))
+        by_likeness = dict(zip(likenesses, itertools.count(first, increment)))
         alike = {name: by_likeness.get(each.likeness, first) for name, each in free.items()}
         if masks := [name for name, each in free.items() if each.is_mask]:
             past = max((alike[name] for name, each in free.items() if is_float(each.port.dtype)), default=0)
@@ -130,7 +130,7 @@ def _filled(port: Port, open_sizes: Sequence[int]) -> tuple[int, ...]:
 
 
 def _names(port: Port, hub: Hub | None, index: int) -> list[str]:
-    """An open size without a name shares one with that axis of the other inputs."""
+    """The name of each dimension. An open one without a name shares one with that axis of the other inputs."""
     shape = hub.graph.inputs[index].shape if hub else None
     stated = [getattr(size, "value", None) for size in shape.dims] if shape else [None] * len(port.shape)
     return [
@@ -140,7 +140,7 @@ def _names(port: Port, hub: Hub | None, index: int) -> list[str]:
 
 
 def _evaluate(formula: str, sizes: Mapping[str, int]) -> int | None:
-    """A name such as "past + 1" or "2*s0"; None if it is no such sum or product of the other names."""
+    """The size for a name such as "past + 1" or "2*s0"; None if it is no sum or product of the other names."""
 
     def value(node: ast.expr) -> int:
         match node:

@@ -7,9 +7,9 @@ import ml_dtypes
 import numpy as np
 import onnxruntime as ort
 
-# Its Python API knows no arrays of these types, so they cross as bytes. The keys are ONNX's type codes.
+# Its Python API knows no arrays of these types, so they cross as bytes. The keys are ONNX's element types.
 _NARROW = {16: ml_dtypes.bfloat16, 17: ml_dtypes.float8_e4m3fn, 19: ml_dtypes.float8_e5m2}
-_CODES = {np.dtype(dtype): code for code, dtype in _NARROW.items()}
+_ELEMENT_TYPES = {np.dtype(dtype): element_type for element_type, dtype in _NARROW.items()}
 
 # Looking for inputs that a model takes, and feeding its state back, run one file many times.
 _last_session: dict[tuple[str, int, bool], ort.InferenceSession] = {}
@@ -20,19 +20,19 @@ def run(
     folder: str,
     optimize: bool,
     feeds: list[dict[str, np.ndarray]],
-    wanted: list[str],
+    requested: list[str],
     is_random: bool = False,
 ) -> list[list[np.ndarray]]:
-    """`model` is a path, or the content of a file. One that `is_random` starts from its seeds for each feed."""
+    """Runs a path, or the content of a file, on each feed. A model that `is_random` starts from its seeds each time."""
     if is_random and feeds:
-        return [_run_once(_open(model, folder, optimize), feed, wanted) for feed in feeds]
+        return [_run_once(_open(model, folder, optimize), feed, requested) for feed in feeds]
     key = (model, Path(model).stat().st_mtime_ns, optimize) if isinstance(model, str) else None
     session = _last_session.get(key) if key else None
     _last_session.clear()
     session = session or _open(model, folder, optimize)
     if key:
         _last_session[key] = session
-    return [_run_once(session, feed, wanted) for feed in feeds]
+    return [_run_once(session, feed, requested) for feed in feeds]
 
 
 def _open(model: bytes | str, folder: str, optimize: bool) -> ort.InferenceSession:
@@ -46,14 +46,16 @@ def _open(model: bytes | str, folder: str, optimize: bool) -> ort.InferenceSessi
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def _run_once(session: ort.InferenceSession, feed: dict[str, np.ndarray], wanted: list[str]) -> list[np.ndarray]:
-    values = session.run_with_ort_values(wanted, {name: _wrap(x) for name, x in feed.items()})
+def _run_once(session: ort.InferenceSession, feed: dict[str, np.ndarray], requested: list[str]) -> list[np.ndarray]:
+    values = session.run_with_ort_values(requested, {name: _wrap(x) for name, x in feed.items()})
     return [_unwrap(value) for value in values]
 
 
 def _wrap(array: np.ndarray) -> ort.OrtValue:
-    if array.dtype in _CODES:
-        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), _CODES[array.dtype])
+    if array.dtype in _ELEMENT_TYPES:
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
+            array.view(f"u{array.itemsize}"), _ELEMENT_TYPES[array.dtype]
+        )
     return ort.OrtValue.ortvalue_from_numpy(array)
 
 

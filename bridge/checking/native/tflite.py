@@ -19,17 +19,17 @@ def run(
     subgraph: int,
     kept: Sequence[int] | None,
     feeds: Sequence[Tensors],
-    wanted: Sequence[int],
+    requested: Sequence[int],
     pinned: Sequence[int],
     has_state: bool,
     variables: Sequence[int],
 ) -> list[list[np.ndarray]]:
     """Runs the `kept` operators, or all. The readers of a `pinned` tensor get the one that is fed in its place.
 
-    With state, the feeds are consecutive steps.
+    With state, the feeds are consecutive calls.
     """
     warnings.simplefilter("ignore")
-    content, stand_ins = _opened(Path(path).read_bytes(), subgraph, kept, wanted, pinned)
+    content, stand_ins = _opened(Path(path).read_bytes(), subgraph, kept, requested, pinned)
     interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType[kernels])
     answers: list[list[np.ndarray]] = []
     for feed in feeds:
@@ -46,16 +46,16 @@ def run(
         for index, array in given.items():
             interpreter.set_tensor(index, array)
         interpreter.invoke()
-        answers.append([interpreter.get_tensor(index) for index in wanted])
+        answers.append([interpreter.get_tensor(index) for index in requested])
     return answers
 
 
 def _opened(
-    content: bytes, index: int, kept: Sequence[int] | None, wanted: Sequence[int], pinned: Sequence[int]
+    content: bytes, index: int, kept: Sequence[int] | None, requested: Sequence[int], pinned: Sequence[int]
 ) -> tuple[bytes, dict[int, int]]:
-    """The model with the subgraph first and `wanted` among its outputs; and the new input for each of `pinned`."""
+    """The model with the subgraph first and `requested` among its outputs; and the new input for each of `pinned`."""
     root = schema.Model.GetRootAs(content)
-    if not index and not pinned and kept is None and set(wanted) <= set(root.Subgraphs(0).OutputsAsNumpy().tolist()):
+    if not index and not pinned and kept is None and set(requested) <= set(root.Subgraphs(0).OutputsAsNumpy().tolist()):
         return content, {}
     model = schema.ModelT.InitFromObj(root)
     for buffer in model.buffers:
@@ -67,7 +67,7 @@ def _opened(
     stand_ins = {tensor: len(main.tensors) + place for place, tensor in enumerate(pinned)}
     main.tensors += [main.tensors[tensor] for tensor in pinned]
     main.inputs = [*(() if main.inputs is None else main.inputs), *stand_ins.values()]
-    main.outputs = list(dict.fromkeys([*main.outputs, *wanted]))
+    main.outputs = list(dict.fromkeys([*main.outputs, *requested]))
     for operator in main.operators or ():
         operator.inputs = [
             stand_ins.get(tensor, tensor) for tensor in (() if operator.inputs is None else operator.inputs)

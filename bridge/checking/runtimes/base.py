@@ -22,7 +22,7 @@ class NotRunnable(Exception):
 
 
 class NoRuntime(NotRunnable):
-    """There is none to install either."""
+    """No runtime exists for this model, so there is none to install."""
 
 
 class UndefinedResult(RunFailure):
@@ -64,7 +64,7 @@ class Run:
     states: list[np.ndarray] = field(default_factory=list)  # the new ones, if the runtime shows them
 
     def result(self, index: int) -> np.ndarray:
-        """The outputs are counted first, and then the states."""
+        """An output or a new state. The outputs are counted first."""
         return self.outputs[index] if index < len(self.outputs) else self.states[index - len(self.outputs)]
 
 
@@ -84,7 +84,7 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def run(self, samples: Sequence[Sample], request: Request = PLAIN) -> list[Run]:
-        """For a model with state, the samples are consecutive steps from the initial one.
+        """Runs each sample. For a model with state, they are consecutive calls from the initial state.
 
         Raises RunFailure if the runtime refuses the model or a sample. Without samples, it only loads the model.
         """
@@ -108,7 +108,7 @@ class StateFeedingRunner(Runner):
 
     @abc.abstractmethod
     def run_apart(self, samples: Sequence[Sample], request: Request) -> list[Run]:
-        """Each sample starts from its state in the request, or from the initial one."""
+        """Runs each sample from its state in the request, or from the initial one."""
 
 
 def versioned(title: str, distribution: str) -> str:
@@ -116,7 +116,7 @@ def versioned(title: str, distribution: str) -> str:
 
 
 def first_probes(probes: Sequence[Probe]) -> dict[str, Probe]:
-    """A model may hold a source tensor twice; overwriting the first makes the second right."""
+    """The first probe of each source tensor. Where a model holds one twice, pinning the first sets the second."""
     found: dict[str, Probe] = {}
     for probe in probes:
         found.setdefault(probe.port.name, probe)

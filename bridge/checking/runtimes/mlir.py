@@ -21,7 +21,7 @@ def for_source(file: ModelFile, hub: Hub, options: Options, worker: Worker) -> R
 
 
 def for_written(written: Written, hub: Hub, worker: Worker) -> Runner:
-    """LLVM validates the text and makes the flatbuffer. bridge reads the text only to look inside the model."""
+    """Runs the flatbuffer that LLVM makes of the validated text. bridge reads the text only to look inside."""
     file, folder = written.files[0].resolve(), worker.new_folder()
     graph = tosa_graph(open_model(file), Options())
     assert graph is not None
@@ -39,7 +39,7 @@ def for_written(written: Written, hub: Hub, worker: Worker) -> Runner:
 
 
 def target_of(graph: Graph) -> str:
-    """The least that the graph needs, as --tosa-attach-target takes it."""
+    """The smallest target that the graph needs, as --tosa-attach-target takes it."""
     profiles, extensions = requirements(graph)
     target = f"specification_version=1.0 level={'none' if beyond_8k(graph) else '8k'} profiles={','.join(profiles)}"
     target += f" extensions={','.join(extensions)}" if extensions else ""
@@ -47,5 +47,5 @@ def target_of(graph: Graph) -> str:
 
 
 def _joins_int16(graph: Graph) -> bool:
-    """TOSA 1.0.2 allows CONCAT of int16, and LLVM's validator does not."""
+    """Whether the graph has a CONCAT of int16, which TOSA 1.0.2 allows and LLVM's validator does not."""
     return any(op.kind == "CONCAT" and op.inputs[0].dtype is DType.INT16 for op in graph.main.all_operators())

@@ -36,6 +36,8 @@ _LARGEST_KEPT = 2**24  # bytes of a file whose parsed copy stays in memory in ca
 
 
 class OnnxRunner(StateFeedingRunner):
+    """An ONNX file in onnxruntime. `hub` describes its interface, and `probes` its inner tensors."""
+
     def __init__(
         self,
         path: Path,
@@ -66,7 +68,7 @@ class OnnxRunner(StateFeedingRunner):
         self._input_names = [value.name for value in graph.input if value.name not in stored]
         self._state_names = [value.name for value in graph.input if value.name in stored] if hub.states else []
         self._result_names = [value.name for value in graph.output]
-        self._steps: list[Step] = onnx_edits.steps_of(graph)
+        self._dataflow: list[Step] = onnx_edits.dataflow_of(graph)
         self._is_random = any(node.op_type in onnx_edits.RANDOM for node in onnx_edits.all_nodes(graph.node))
         # Fused 8-bit kernels round in their own way; the check is of what the file says.
         self._optimize = optimize and not any(node.op_type == "DequantizeLinear" for node in graph.node)
@@ -107,7 +109,7 @@ class OnnxRunner(StateFeedingRunner):
 
     def operands(self, request: Request, pinned: Collection[str]) -> set[str]:
         return pinned_operands(
-            self._steps, self.requested_names(request), {self._probes[name].name: name for name in pinned}
+            self._dataflow, self.requested_names(request), {self._probes[name].name: name for name in pinned}
         )
 
     def requested_names(self, request: Request) -> list[str]:
@@ -116,21 +118,21 @@ class OnnxRunner(StateFeedingRunner):
         return list(dict.fromkeys([*results, *(self._probes[name].name for name in request.watch)]))
 
     def run_apart(self, samples: Sequence[Sample], request: Request, edit: Edit | None = None) -> list[Run]:
-        """`edit` changes the part of the model that is about to run."""
-        wanted = self.requested_names(request)
+        """Runs each sample from its own state. `edit` changes the part of the model that is about to run."""
+        requested = self.requested_names(request)
         source: bytes | str = str(self._path)
         if request.watch or request.pinned_names or edit or self._is_edited:
-            source = self._part(wanted, [self._probes[name] for name in request.pinned_names], edit)
+            source = self._part(requested, [self._probes[name] for name in request.pinned_names], edit)
         feeds = [self._feed(sample, index, request) for index, sample in enumerate(samples)]
-        job = source, str(self._path.parent), self._optimize, feeds, wanted, self._is_random
+        job = source, str(self._path.parent), self._optimize, feeds, requested, self._is_random
         answers = self._worker.call("onnx", len(samples), *job)
-        return [self._decode(dict(zip(wanted, answer, strict=True)), request) for answer in answers]
+        return [self._decode(dict(zip(requested, answer, strict=True)), request) for answer in answers]
 
-    def _part(self, wanted: Sequence[str], pinned: Sequence[Probe], edit: Edit | None) -> bytes:
+    def _part(self, requested: Sequence[str], pinned: Sequence[Probe], edit: Edit | None) -> bytes:
         if self._model is None:
             self._model = self._load()
-        kept = needed(self._steps, wanted, {probe.name for probe in pinned})
-        part = onnx_edits.extract(self._model, kept, wanted)
+        kept = needed(self._dataflow, requested, {probe.name for probe in pinned})
+        part = onnx_edits.extract(self._model, kept, requested)
         onnx_edits.add_stand_ins(part.graph, pinned)
         if edit is not None:
             edit(part.graph)

@@ -20,21 +20,23 @@ _STANDARD = "", "ai.onnx"
 _SHIFTS: dict[int, int] = {onnx.TensorProto.UINT8: 128, onnx.TensorProto.INT8: -128}  # to quantized values of this type
 
 
-def steps_of(graph: onnx.GraphProto) -> list[Step]:
+def dataflow_of(graph: onnx.GraphProto) -> list[Step]:
     return [Step(_reads(node), set(node.output) - {""}) for node in graph.node]
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
-    """With what its branches and bodies take from outside."""
+    """The tensors that `node` reads, with those that its branches and bodies take from outside."""
     results = (value.name for each in all_nodes([node]) for a in each.attribute for value in a.g.output)
     return [*(name for each in all_nodes([node]) for name in each.input), *results]
 
 
 def sort_nodes(graph: onnx.GraphProto) -> None:
-    """Some exporters list a node before those that it reads, and onnxruntime takes that."""
-    steps = steps_of(graph)
-    makers = {name: index for index, step in enumerate(steps) for name in step.writes}
-    earlier = {index: {makers[x] for x in step.reads if x in makers} - {index} for index, step in enumerate(steps)}
+    """Puts each node after those that it reads. Some exporters do not, and onnxruntime takes that."""
+    dataflow = dataflow_of(graph)
+    makers = {name: index for index, node in enumerate(dataflow) for name in node.writes}
+    earlier = {}
+    for index, node in enumerate(dataflow):
+        earlier[index] = {makers[name] for name in node.reads if name in makers} - {index}
     if any(other > index for index, others in earlier.items() for other in others):
         nodes = [graph.node[index] for index in graphlib.TopologicalSorter(earlier).static_order()]
         del graph.node[:]
@@ -42,19 +44,21 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
 
 
 def has_doubtful_sizes(graph: onnx.GraphProto, shapes: Mapping[str, Shape]) -> bool:
-    """Whether it states sizes beyond the `shapes` that follow from its inputs.
+    """Whether the graph states sizes beyond the `shapes` that follow from its inputs.
 
     A model that was made dynamic by renaming the sizes of its inputs still has the old ones inside.
     """
-    return any(each.g.node for node in graph.node for each in node.attribute) or any(
-        stated.HasField("dim_value") and stated.dim_value != size
-        for value in (*graph.value_info, *graph.output)
-        for stated, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False)
-    )
+    if any(attribute.g.node for node in graph.node for attribute in node.attribute):  # `shapes` lacks those of bodies
+        return True
+    for value in (*graph.value_info, *graph.output):
+        for stated, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False):
+            if stated.HasField("dim_value") and stated.dim_value != size:
+                return True
+    return False
 
 
 def forget_sizes(graph: onnx.GraphProto) -> None:
-    """onnxruntime shares memory between tensors by their stated shapes, and fails if those are wrong."""
+    """Clears the stated sizes: onnxruntime shares memory between tensors by them, and fails if they are wrong."""
     inner = [each.g for node in all_nodes(graph.node) for each in node.attribute if each.HasField("g")]
     for each in (graph, *inner):
         for value in (*each.value_info, *each.output):
@@ -75,8 +79,9 @@ def lower_opset(model: onnx.ModelProto, opset: int) -> bool:
 
 
 def end_at(graph: onnx.GraphProto, names: Sequence[str]) -> None:
-    steps = steps_of(graph)
-    for index in sorted(set(range(len(steps))) - set(needed(steps, names)), reverse=True):
+    """Makes `names` the outputs, and removes the nodes that they do not need."""
+    unused = set(range(len(graph.node))) - set(needed(dataflow_of(graph), names))
+    for index in sorted(unused, reverse=True):
         del graph.node[index]
     del graph.output[:]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
@@ -100,7 +105,7 @@ def extract(model: onnx.ModelProto, nodes: Iterable[int], results: Sequence[str]
 
 
 def fix_seeds(graph: onnx.GraphProto) -> None:
-    """By their order, so that two forms of a model draw the same numbers."""
+    """Seeds the random operators by their order, so that two forms of a model draw the same numbers."""
     for index, node in enumerate(node for node in all_nodes(graph.node) if node.op_type in RANDOM):
         if all(attribute.name != "seed" for attribute in node.attribute):
             node.attribute.append(onnx.helper.make_attribute("seed", float(index + 1)))
@@ -116,8 +121,8 @@ def add_stand_ins(graph: onnx.GraphProto, probes: Sequence[Probe]) -> None:
     for node in all_nodes(graph.node):
         node.input[:] = [stand_ins.get(name, name) for name in node.input]
     for probe in probes:
-        code = onnx.helper.np_dtype_to_tensor_dtype(probe.dtype)
-        graph.input.append(onnx.helper.make_tensor_value_info(stand_ins[probe.name], code, probe.shape))
+        element_type = onnx.helper.np_dtype_to_tensor_dtype(probe.dtype)
+        graph.input.append(onnx.helper.make_tensor_value_info(stand_ins[probe.name], element_type, probe.shape))
 
 
 def match_signs(graph: onnx.GraphProto, types: Mapping[str, np.dtype]) -> None:
@@ -125,36 +130,36 @@ def match_signs(graph: onnx.GraphProto, types: Mapping[str, np.dtype]) -> None:
 
     On x86 without VNNI, onnxruntime sums pairs of uint8 x int8 products in 16 bits, and saturates.
     """
-    codes = {name: onnx.helper.np_dtype_to_tensor_dtype(dtype) for name, dtype in types.items()}
-    codes |= {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info)}
-    codes |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    element_types = {name: onnx.helper.np_dtype_to_tensor_dtype(dtype) for name, dtype in types.items()}
+    element_types |= {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info)}
+    element_types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
     for place, node in reversed(list(enumerate(graph.node))):
         if node.op_type not in INTEGER_PRODUCTS:
             continue
         weight, zero_point = INTEGER_PRODUCTS[node.op_type]
-        to = codes.get(node.input[0], 0)
-        if {to, codes.get(node.input[weight])} != _SHIFTS.keys():
+        to = element_types.get(node.input[0], 0)
+        if {to, element_types.get(node.input[weight])} != _SHIFTS.keys():
             continue
         node.input.extend([""] * (zero_point + 1 - len(node.input)))
         for position in (weight, zero_point):
-            steps = _shifted(node.input[position], to, f"{place}\x01{position}")
-            node.input[position] = steps[-1].output[0]
-            for step in reversed(steps):
-                graph.node.insert(place, step)
+            nodes = _shifted(node.input[position], to, f"{place}\x01{position}")
+            node.input[position] = nodes[-1].output[0]
+            for each in reversed(nodes):
+                graph.node.insert(place, each)
 
 
 def _shifted(name: str, to: int, stem: str) -> list[onnx.NodeProto]:
     """The nodes that turn quantized values into those of the other 8-bit type. No name stands for a zero point of 0."""
     shift, wide, total, result = (f"{stem}{part}" for part in "swtr")
     make = onnx.helper.make_node
-    steps = [make("Constant", [], [shift], value=onnx.numpy_helper.from_array(np.array(_SHIFTS[to], np.int32)))]
+    nodes = [make("Constant", [], [shift], value=onnx.numpy_helper.from_array(np.array(_SHIFTS[to], np.int32)))]
     if name:
-        steps += [make("Cast", [name], [wide], to=onnx.TensorProto.INT32), make("Add", [wide, shift], [total])]
-    return [*steps, make("Cast", steps[-1].output, [result], to=to)]
+        nodes += [make("Cast", [name], [wide], to=onnx.TensorProto.INT32), make("Add", [wide, shift], [total])]
+    return [*nodes, make("Cast", nodes[-1].output, [result], to=to)]
 
 
 def all_nodes(outer: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """With those in their branches and bodies."""
+    """The `outer` nodes, and those in their branches and bodies."""
     for node in outer:
         yield node
         for attribute in node.attribute:

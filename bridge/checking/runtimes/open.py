@@ -29,6 +29,8 @@ from bridge.options import Options
 
 @dataclass
 class LoadedModel:
+    """A model file with its runner, and with its hub if bridge can read it."""
+
     file: ModelFile
     runner: Runner
     source: formats.Source | None = None  # ncnn has no frontend
@@ -61,7 +63,7 @@ def runtime_of(name: str) -> ModuleType:
 def load_model(
     file: ModelFile, options: Options, worker: Worker, like: Sequence[Port] = (), layout: str | None = None
 ) -> LoadedModel:
-    """An ncnn file without a manifest has its input shapes from the user, or from the model that it is `like`."""
+    """Opens a file in its runtime. An ncnn file without a manifest has its shapes from `options` or from `like`."""
     return _open_ncnn(file, options, worker, like, layout) if is_param(file) else _open_source(file, options, worker)
 
 
@@ -100,7 +102,7 @@ def manifest_of(file: ModelFile) -> Manifest | None:
 
 
 def without_dynamic_batch(port: Port) -> Port:
-    """ncnn takes one sample at a time."""
+    """`port` with a dynamic batch set to 1, since ncnn takes one sample at a time."""
     return dataclasses.replace(port, shape=(1, *port.shape[1:])) if port.shape[:1] == (None,) else port
 
 

@@ -5,25 +5,25 @@ from typing import NamedTuple
 
 
 class Step(NamedTuple):
-    """An operator of any format."""
+    """What an operator of any format reads and writes."""
 
     reads: Collection[Hashable]
     writes: Collection[Hashable]
     has_effects: bool = False  # it may store a variable
 
 
-def needed(steps: Sequence[Step], results: Iterable[Hashable], pinned: Collection[Hashable] = ()) -> list[int]:
-    """The indices of the steps that `results` depend on, in their order. No reader needs a `pinned` tensor computed."""
-    wanted = set(results)
+def needed(operators: Sequence[Step], results: Iterable[Hashable], pinned: Collection[Hashable] = ()) -> list[int]:
+    """The indices of the operators that `results` depend on, in order. No reader needs a `pinned` tensor computed."""
+    requested = set(results)
     kept: list[int] = []
-    for index, step in reversed(list(enumerate(steps))):
-        if not wanted.isdisjoint(step.writes) or (step.has_effects and kept):
+    for index, operator in reversed(list(enumerate(operators))):
+        if not requested.isdisjoint(operator.writes) or (operator.has_effects and kept):
             kept.append(index)
-            wanted.update(tensor for tensor in step.reads if tensor not in pinned)
+            requested.update(tensor for tensor in operator.reads if tensor not in pinned)
     return kept[::-1]
 
 
-def pinned_operands(steps: Sequence[Step], results: Iterable[Hashable], pinned: dict[Hashable, str]) -> set[str]:
+def pinned_operands(operators: Sequence[Step], results: Iterable[Hashable], pinned: dict[Hashable, str]) -> set[str]:
     """The names of the `pinned` tensors that computing `results` reads."""
-    reads = (tensor for index in needed(steps, results, pinned) for tensor in steps[index].reads)
+    reads = (tensor for index in needed(operators, results, pinned) for tensor in operators[index].reads)
     return {pinned[tensor] for tensor in reads if tensor in pinned}

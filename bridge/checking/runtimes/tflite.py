@@ -17,7 +17,7 @@ from bridge.options import Options
 from bridge.tflite.graph import Operator, Signature, Subgraph, Tensor
 from bridge.tflite.reading import read
 
-# Where the reference kernels cannot serve: LiteRT's name for those that can, ours, and why.
+# Where the reference kernels cannot serve: LiteRT's name for those that can, their name in reports, and why.
 _OTHER_KERNELS = {
     "Convolution2DTransposeBias": ("AUTO", "XNNPACK", "the reference kernels lack it"),
     "LOCAL_RESPONSE_NORMALIZATION": (
@@ -64,16 +64,21 @@ class LiteRtRunner(Runner):
         return "BUILTIN_REF", "reference kernels"
 
     def operands(self, request: Request, pinned: Collection[str]) -> set[str]:
-        return pinned_operands(_steps(self._main), self._wanted(request), {self._inner[name]: name for name in pinned})
+        return pinned_operands(
+            _dataflow(self._main), self._requested(request), {self._inner[name]: name for name in pinned}
+        )
 
-    def _wanted(self, request: Request) -> list[Tensor]:
-        wanted = [*(self._main.outputs if request.with_outputs else ()), *(self._inner[name] for name in request.watch)]
-        wanted += [tensor for op in self._detectors_of(wanted) for tensor in op.outputs]
-        wanted += [tensor for op in self._suppressions(request) for tensor in (op.inputs[1], *op.outputs) if tensor]
-        return list(dict.fromkeys(wanted))
+    def _requested(self, request: Request) -> list[Tensor]:
+        requested = [
+            *(self._main.outputs if request.with_outputs else ()),
+            *(self._inner[name] for name in request.watch),
+        ]
+        requested += [tensor for op in self._detectors_of(requested) for tensor in op.outputs]
+        requested += [tensor for op in self._suppressions(request) for tensor in (op.inputs[1], *op.outputs) if tensor]
+        return list(dict.fromkeys(requested))
 
     def _suppressions(self, request: Request) -> list[Operator]:
-        """A plain run finds out whether they met a tie."""
+        """The suppressions to check for ties, which only a plain run does."""
         operators = self._main.operators if request is PLAIN else []
         return [op for op in operators if op.kind.startswith("NON_MAX_SUPPRESSION")]
 
@@ -83,23 +88,20 @@ class LiteRtRunner(Runner):
 
     def run(self, samples: Sequence[Sample], request: Request = PLAIN) -> list[Run]:
         assert not request.states, "LiteRT keeps the state to itself"
-        main, wanted, kept = self._main, self._wanted(request), self._kept
+        main, requested, kept = self._main, self._requested(request), self._kept
         pinned = [self._inner[name] for name in request.pinned_names]
         if request.is_partial:
-            kept = [kept[index] if kept else index for index in needed(_steps(main), wanted, set(pinned))]
-        feeds = [
-            {
-                t.index: np.asarray(x, t.type.dtype, order="C")
-                for t, x in zip([*main.inputs, *pinned], [*sample, *request.pinned_in(index).values()], strict=True)
-            }
-            for index, sample in enumerate(samples)
-        ]
-        indices = [[tensor.index for tensor in tensors] for tensors in (wanted, pinned)]
+            kept = [kept[index] if kept else index for index in needed(_dataflow(main), requested, set(pinned))]
+        feeds = []
+        for index, sample in enumerate(samples):
+            fed = zip([*main.inputs, *pinned], [*sample, *request.pinned_in(index).values()], strict=True)
+            feeds.append({tensor.index: np.asarray(x, tensor.type.dtype, order="C") for tensor, x in fed})
+        indices = [[tensor.index for tensor in tensors] for tensors in (requested, pinned)]
         variables = [tensor.index for tensor in main.tensors if tensor.is_variable and tensor not in main.inputs]
         job = str(self._path), self._kernels, main.index, kept, feeds, *indices, self.has_state, variables
         runs = []
         for answer in self._worker.call("tflite", len(feeds), *job):
-            values = dict(zip(wanted, answer, strict=True))
+            values = dict(zip(requested, answer, strict=True))
             for detector in self._detectors_of(values):
                 _clear_unused_rows(detector, values)
             for suppression in self._suppressions(request):
@@ -117,7 +119,7 @@ def _ports(tensors: Sequence[Tensor], like: Sequence[Port]) -> list[Port]:
     return [port_of(tensor, port.shape, port.name) for tensor, port in zip(tensors, like, strict=True)]
 
 
-def _steps(main: Subgraph) -> list[Step]:
+def _dataflow(main: Subgraph) -> list[Step]:
     return [Step(op.inputs, op.outputs, has_effects=op.kind in _CALLING or not op.outputs) for op in main.operators]
 
 
@@ -128,7 +130,7 @@ def _ending_at(signature: Signature, ports: Sequence[Port]) -> tuple[Subgraph, l
     if hidden := [port.name for port in ports if port.name not in named]:
         raise NotRunnable(f"LiteRT cannot show the tensor {hidden[0]!r}")
     outputs = [named[port.name] for port in ports]
-    kept = needed(_steps(main), outputs)
+    kept = needed(_dataflow(main), outputs)
     return dataclasses.replace(main, outputs=outputs, operators=[main.operators[index] for index in kept]), kept
 
 
@@ -141,12 +143,12 @@ def _divides_wrongly(operator: Operator) -> bool:
 
 
 def _can_show(tensor: Tensor) -> bool:
-    """LiteRT's Python API has no arrays of the other types."""
+    """Whether LiteRT's Python API has arrays of this tensor's type."""
     return tensor.type.dtype is not None and tensor.type.dtype.kind in "biuf" and tensor.type.bits is None
 
 
 def _require_no_tie(suppression: Operator, values: dict[Tensor, np.ndarray]) -> None:
-    """Boxes with equal scores leave LiteRT's heap in an order that depends on the C++ library."""
+    """Rejects a sample with tied boxes: they leave LiteRT's heap in an order that depends on the C++ library."""
     assert suppression.inputs[1] is not None
     scores, count = values[suppression.inputs[1]], int(values[suppression.outputs[-1]])
     picked = scores[values[suppression.outputs[0]][:count]]
@@ -155,10 +157,11 @@ def _require_no_tie(suppression: Operator, values: dict[Tensor, np.ndarray]) -> 
 
 
 def _clear_unused_rows(detector: Operator, values: dict[Tensor, np.ndarray]) -> None:
-    """Past the last detection, LiteRT leaves whatever was in its memory."""
+    """Zeroes the rows past the last detection, where LiteRT leaves whatever was in its memory."""
     from bridge.frontends.tflite.detection import Settings
 
     *tables, count = (values[tensor] for tensor in detector.outputs)
     settings = Settings.of(detector)
+    rows_per_detection = 1 if settings.use_regular_nms else settings.max_classes_per_detection
     for table in tables:
-        table[:, int(count[0]) * (1 if settings.use_regular_nms else settings.max_classes_per_detection) :] = 0
+        table[:, int(count[0]) * rows_per_detection :] = 0

@@ -84,9 +84,9 @@ class TosaRunner(StateFeedingRunner):
     def operands(self, request: Request, pinned: Collection[str]) -> set[str]:
         main = self._graph.main
         tensors = _results(main)
-        wanted = [tensors[self._probes[name].name] for name in request.watch]
-        wanted += main.outputs if request.with_outputs else []
-        return pinned_operands(_steps(main), wanted, {tensors[self._probes[name].name]: name for name in pinned})
+        requested = [tensors[self._probes[name].name] for name in request.watch]
+        requested += main.outputs if request.with_outputs else []
+        return pinned_operands(_dataflow(main), requested, {tensors[self._probes[name].name]: name for name in pinned})
 
     def run_apart(self, samples: Sequence[Sample], request: Request) -> list[Run]:
         return [
@@ -179,7 +179,7 @@ def ending_at(graph: Graph, ports: Sequence[Port]) -> Graph:
     main = graph.main
     named = _results(main) | {tensor.name: tensor for tensor in main.outputs}
     outputs = [named[port.name] for port in ports]
-    operators = [main.operators[index] for index in needed(_steps(main), outputs)]
+    operators = [main.operators[index] for index in needed(_dataflow(main), outputs)]
     return dataclasses.replace(graph, main=Block(main.name, main.inputs, outputs, operators))
 
 
@@ -187,7 +187,7 @@ def _results(main: Block) -> dict[str, Tensor]:
     return {tensor.name: tensor for op in main.operators for tensor in op.outputs}
 
 
-def _steps(main: Block) -> list[Step]:
+def _dataflow(main: Block) -> list[Step]:
     return [Step(op.inputs, op.outputs, has_effects=bool(op.blocks or not op.outputs)) for op in main.operators]
 
 
@@ -204,7 +204,7 @@ def _starting_from(graph: Graph, states: Mapping[str, np.ndarray]) -> Graph:
 
 
 def _with_shapes(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Graph:
-    """The reference model takes no dynamic dimensions, so it gets a copy of the graph that has none."""
+    """The graph with its inputs fixed to `shapes`, since the reference model takes no dynamic dimensions."""
     if not any(None in tensor.shape for tensor in (*graph.main.inputs, *graph.main.outputs)):
         return graph
     weights = {id(tensor.data): tensor.data for op in graph.main.all_operators() for tensor in op.inputs}
@@ -217,7 +217,7 @@ def _with_shapes(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Graph:
 
 
 def _variable_tensors(file: Path, variables: Sequence[Tensor]) -> list[str]:
-    """The reference model knows a variable by the name of the tensor that stands for it in the main block."""
+    """The reference model's name for each variable: that of the tensor which stands for it in the main block."""
     blocks = (block for region in binary.decode(open_model(file).data)[1]["regions"] for block in region["blocks"])
     tensors = next(block for block in blocks if block["name"] == "main")["tensors"]
     names = {tensor["variable_name"]: tensor["name"] for tensor in tensors if tensor["variable"]}
@@ -231,7 +231,7 @@ def _own_probes(tensors: Mapping[str, Tensor]) -> list[Probe]:
 
 def _opened(main: Block, outputs: Sequence[Tensor], stand_ins: Mapping[Tensor, Tensor], *, prune: bool) -> Block:
     """`main` with these outputs, and with new inputs that its operators read in the place of some tensors."""
-    kept = [main.operators[index] for index in needed(_steps(main), outputs, stand_ins)] if prune else main.operators
+    kept = [main.operators[index] for index in needed(_dataflow(main), outputs, stand_ins)] if prune else main.operators
     operators = [dataclasses.replace(op, inputs=[stand_ins.get(t, t) for t in op.inputs]) for op in kept]
     used = {tensor for op in operators for tensor in op.inputs}
     inputs = [*main.inputs, *filter(used.__contains__, stand_ins.values())]

@@ -46,7 +46,7 @@ def failure(message: str, status: int = 0) -> RunFailure | Uncheckable:
 
 
 class Worker:
-    """Also holds what all runners share: a scratch folder, and the time limit for one run."""
+    """Runs native runtimes in a child process, and holds the scratch folder and time limit that runners share."""
 
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
@@ -63,7 +63,7 @@ class Worker:
 
     @contextlib.contextmanager
     def hurried(self, seconds: float) -> Iterator[None]:
-        """With a time limit of at most this."""
+        """Lowers the time limit to `seconds` inside the block."""
         usual, self.timeout = self.timeout, min(seconds, self.timeout)
         try:
             yield
@@ -124,7 +124,7 @@ class Worker:
 
 
 def _answer(module: str, arguments: tuple[Any, ...]) -> tuple[str | None, Any]:
-    """A message, or else the result."""
+    """Runs one job, and returns its error message or its result; the other is None."""
     try:
         return None, importlib.import_module(f"bridge.checking.native.{module}").run(*arguments)
     except Exception as error:  # noqa: BLE001 (each runtime has classes of its own; the caller raises it again)
@@ -132,7 +132,7 @@ def _answer(module: str, arguments: tuple[Any, ...]) -> tuple[str | None, Any]:
 
 
 def _end_with(parent: int) -> None:
-    """A parent that was killed outright cannot stop a model that never ends."""
+    """Exits once the parent is gone: one that was killed outright cannot stop a model that never ends."""
     while os.getppid() == parent:
         time.sleep(1)
     os._exit(1)

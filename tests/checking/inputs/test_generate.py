@@ -121,3 +121,11 @@ def test_a_sample_on_which_a_loop_never_ends_gives_way(tmp_path):
     onnx.save(onnx.parser.parse_model(text), source := tmp_path / "model.onnx")
     report = bridge.verify(source, source)
     assert report.verdict == "verified on 4 inputs" and np.abs(report.tried[1]).max() <= 9
+
+
+def test_token_ids_are_told_behind_any_operator_that_moves_them(tmp_path):
+    n = Network()
+    ids = n.op("Gather", n.op("Pad", n.input(2, 16, dtype=np.int64), [0, 1, 0, 0]), [1, 0])
+    n.op("Gather", n.weights(5000, 2), ids)
+    values = np.array(tried(tmp_path, n)[1][0])
+    assert (values.min(), values.max()) == (0, 4999)

@@ -12,25 +12,25 @@ from tests.networks import Network
 
 IMAGE = Port("a/image:0", np.dtype(np.int8), (1, 2, 3), quantization=(0.5, -1))
 COUNT = Port("count", np.dtype(np.int32), ())
-CODES = np.arange(12, dtype=np.int8).reshape(2, 1, 2, 3)
+QUANTIZED = np.arange(12, dtype=np.int8).reshape(2, 1, 2, 3)
 
 
 def test_every_way_to_give_one_input(tmp_path):
-    np.save(tmp_path / "stack.npy", CODES)
-    np.save(tmp_path / "batch.npy", CODES[:, 0].astype(np.int64))
-    np.savez(tmp_path / "real.npz", anything=(CODES + 1) * 0.5)
-    np.savez(tmp_path / "mixed.npz", labels=[3, 4], codes=CODES, floats=CODES * 1.0)
+    np.save(tmp_path / "stack.npy", QUANTIZED)
+    np.save(tmp_path / "batch.npy", QUANTIZED[:, 0].astype(np.int64))
+    np.savez(tmp_path / "real.npz", anything=(QUANTIZED + 1) * 0.5)
+    np.savez(tmp_path / "mixed.npz", labels=[3, 4], quantized=QUANTIZED, floats=QUANTIZED * 1.0)
     (folder := tmp_path / "папка").mkdir()
-    for index, sample in enumerate(CODES):
+    for index, sample in enumerate(QUANTIZED):
         with (folder / f"{index}.NPY").open("wb") as file:
             np.save(file, sample)
-    for given in (*tmp_path.iterdir(), CODES, [CODES], {IMAGE.name: CODES}):
+    for given in (*tmp_path.iterdir(), QUANTIZED, [QUANTIZED], {IMAGE.name: QUANTIZED}):
         found = np.array(load_samples(given, [IMAGE])[0])
-        assert (found.dtype, found[:, 0].tolist()) == (np.int8, CODES.tolist()), given
+        assert (found.dtype, found[:, 0].tolist()) == (np.int8, QUANTIZED.tolist()), given
 
 
 def test_saved_samples_come_back(tmp_path):
-    samples = [[codes, np.array(7 + index, np.int32)] for index, codes in enumerate(CODES)]
+    samples = [[image, np.array(7 + index, np.int32)] for index, image in enumerate(QUANTIZED)]
     save_samples(tmp_path / "saved.npz", [IMAGE, COUNT], samples)
     np.testing.assert_equal(load_samples(tmp_path / "saved.npz", [IMAGE, COUNT])[0], samples)
 
@@ -38,11 +38,11 @@ def test_saved_samples_come_back(tmp_path):
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ({"x": CODES[0], "y": np.array(1.5)}, "name the arrays"),
-        ([CODES[0].T, 1], r"is \[1, 2, 3\], and its array is \[3, 2, 1\]"),
-        ([CODES[0], 1.5], "cannot hold"),
-        ([CODES, [1, 2, 3]], "different numbers of samples"),
-        ([CODES[0], "one"], "not numbers"),
+        ({"x": QUANTIZED[0], "y": np.array(1.5)}, "name the arrays"),
+        ([QUANTIZED[0].T, 1], r"is \[1, 2, 3\], and its array is \[3, 2, 1\]"),
+        ([QUANTIZED[0], 1.5], "cannot hold"),
+        ([QUANTIZED, [1, 2, 3]], "different numbers of samples"),
+        ([QUANTIZED[0], "one"], "not numbers"),
         ("missing.npz", "cannot read"),
     ],
 )
@@ -58,8 +58,8 @@ def test_pickles_are_not_loaded(tmp_path):
 
 
 def test_lists_of_samples():
-    expected = [[codes, np.array(index, np.int32)] for index, codes in enumerate(CODES)]
-    as_mappings = [{IMAGE.name: codes, "count": count} for codes, count in expected]
+    expected = [[image, np.array(index, np.int32)] for index, image in enumerate(QUANTIZED)]
+    as_mappings = [{IMAGE.name: image, "count": count} for image, count in expected]
     for given in (expected, [tuple(each) for each in expected], as_mappings):
         np.testing.assert_equal(load_samples(given, [IMAGE, COUNT])[0], expected)
     ragged = [np.zeros((1, 3)), np.ones((1, 5))]
@@ -152,5 +152,5 @@ def test_channels_last_arrays_are_turned():
 def test_floats_for_a_quantized_input_get_a_note():
     (note,) = load_samples(np.full((1, 2, 3), 255.0), [IMAGE])[1]
     assert "real values" in note and "outside its range, -63.5 to 64" in note
-    assert "read as int8" in load_samples(CODES * 1.0, [Port("x", IMAGE.dtype, IMAGE.shape)])[1][0]
-    assert load_samples(CODES, [IMAGE])[1] == []
+    assert "read as int8" in load_samples(QUANTIZED * 1.0, [Port("x", IMAGE.dtype, IMAGE.shape)])[1][0]
+    assert load_samples(QUANTIZED, [IMAGE])[1] == []
