@@ -2,28 +2,36 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
 from bridge.hub.shapes import Sizes
+from bridge.ncnn.layers import LAYER_TYPES, Activation, has_param, param_id
 
 MAX_RANK = 4
 
 Param = int | float | Sequence[int] | Sequence[float]
-Params = dict[int, Param]  # by id; ncnn's docs/developer-guide/operators.md lists them for each layer
+Params = dict[str, Param]  # by their names in `LAYER_TYPES`
+Field = Param | np.ndarray | None  # a parameter or an array of weights; None leaves it out
 
-# The layers that can apply an activation themselves, and the parameter that names it.
-_HOSTS = "Convolution", "Deconvolution", "InnerProduct"
-_ACTIVATION_ID = 9
+# The layers that a convolution can apply itself, and their parameters in the order of `activation_params`.
+_ACTIVATIONS = {
+    "Clip": (Activation.CLIP, ("min", "max")),
+    "HardSwish": (Activation.HARD_SWISH, ("alpha", "beta")),
+    "Mish": (Activation.MISH, ()),
+    "ReLU": (Activation.RELU, ()),
+    "Sigmoid": (Activation.SIGMOID, ()),
+}
 
 
 @dataclass(eq=False)
 class Blob:
     shape: Sizes
     layer: "Layer"
-    name: str = ""  # wanted at first, and unique once the network is finished
+    name: str = ""  # a suggestion at first, and unique once the network is finished
 
     def __post_init__(self) -> None:
         assert 1 <= len(self.shape) <= MAX_RANK and self.size, f"ncnn has no blob of the shape {self.shape}"
@@ -33,25 +41,38 @@ class Blob:
         return math.prod(self.shape)
 
 
-@dataclass(frozen=True)
-class Weights:
-    """An array of the .bin file. One with a tag may be stored in fewer bytes."""
-
-    data: np.ndarray
-    tagged: bool = False
-    halvable: bool = True  # whether --fp16 may round it
-
-
 @dataclass(eq=False)
 class Layer:
     kind: str
     name: str
     inputs: list[Blob]
-    params: Params
-    weights: Sequence[Weights] = ()
+    params: Params = field(default_factory=dict)
+    weights: dict[str, np.ndarray] = field(default_factory=dict)  # in their order in the .bin file
     outputs: list[Blob] = field(default_factory=list)
-    activation: Params | None = None  # how a layer before it would say the same, if this is an activation
     may_overflow: bool = False  # its huge results are meant as infinities, so half precision does them no harm
+
+    @classmethod
+    def of(cls, kind: str, name: str, inputs: Sequence[Blob], fields: Mapping[str, Field]) -> "Layer":
+        """From parameters and weights by name. A name that the layer does not have is a KeyError."""
+        arrays = LAYER_TYPES[kind].weights
+        layer = cls(kind, name, list(inputs))
+        layer.weights = {key: np.asarray(fields[key]) for key in arrays if fields.get(key) is not None}
+        for key, value in fields.items():
+            if key not in arrays and value is not None:
+                param_id(kind, key)
+                assert not isinstance(value, np.ndarray), f"{key} of {kind} is a parameter, not an array of weights"
+                layer.params[key] = value
+        return layer
+
+    def as_activation(self) -> Params | None:
+        """The parameters with which the layer before this one would do its work, if it is such an activation."""
+        if self.kind not in _ACTIVATIONS:
+            return None
+        code, names = (Activation.LEAKY_RELU, ("slope",)) if "slope" in self.params else _ACTIVATIONS[self.kind]
+        params: Params = {"activation_type": code}
+        if names:
+            params["activation_params"] = [cast(float, self.params[name]) for name in names]
+        return params
 
 
 @dataclass
@@ -71,23 +92,23 @@ class Net:
         self.layers = [layer for layer in self.layers if layer in needed]
 
     def fuse_activations(self, kept: set[Blob]) -> None:
-        """Blobs in `kept` must keep their values."""
+        """Moves each activation into the layer before it, if that can apply one and its result is not in `kept`."""
         readers = Counter(blob for layer in self.layers for blob in layer.inputs)
         fused = set()
         for layer in self.layers:
-            if layer.activation is None:
+            if (activation := layer.as_activation()) is None:
                 continue
             blob, host = layer.inputs[0], layer.inputs[0].layer
-            has_room = host.kind.startswith(_HOSTS) and _ACTIVATION_ID not in host.params
+            has_room = has_param(host.kind, "activation_type") and "activation_type" not in host.params
             if has_room and readers[blob] == 1 and blob not in kept:
-                host.params |= layer.activation
+                host.params |= activation
                 host.outputs, layer.outputs[0].layer = layer.outputs, host
                 fused.add(layer)
         self.layers = [layer for layer in self.layers if layer not in fused]
 
     def split(self, outputs: Sequence[Blob]) -> list[Blob]:
         """Gives each reader of a blob a copy of its own, as ncnn demands. Returns those of the outputs."""
-        ends = Layer("", "", list(outputs), {})  # the caller reads the outputs, as a layer would
+        ends = Layer("", "", list(outputs))  # the caller reads the outputs, as a layer would
         readers: dict[Blob, list[tuple[Layer, int]]] = {}
         for layer in [*self.layers, ends]:
             for index, blob in enumerate(layer.inputs):
@@ -97,8 +118,9 @@ class Net:
             self.layers.append(layer)
             for blob in layer.outputs:
                 places = readers.get(blob, [])
-                if len(places) > 1 or (layer.kind == "Input" and places and places[0][0] is ends):
-                    copies = self.add(Layer("Split", f"{layer.name}/split", [blob], {}), *[blob.shape] * len(places))
+                is_input_and_output = layer.kind == "Input" and any(reader is ends for reader, _ in places)
+                if len(places) > 1 or is_input_and_output:
+                    copies = self.add(Layer("Split", f"{layer.name}/split", [blob]), *[blob.shape] * len(places))
                     for (reader, index), copy in zip(places, copies, strict=True):
                         reader.inputs[index] = copy
         return ends.inputs
@@ -115,6 +137,6 @@ def natural(shape: Sequence[int]) -> Sizes:
 
 
 def shape_params(shape: Sequence[int]) -> Params:
-    """For Input, MemoryData and Reshape: width, height, depth and channels."""
-    ids = {1: (0,), 2: (1, 0), 3: (2, 1, 0), 4: (2, 11, 1, 0)}[len(shape)]
-    return dict(zip(ids, shape, strict=True))
+    """A shape as the parameters of an Input, a MemoryData or a Reshape."""
+    names = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}[len(shape)]
+    return dict(zip(names, shape, strict=True))

@@ -19,7 +19,6 @@ from bridge.backends.ncnn import (
     resizing,
     unary,
 )
-from bridge.backends.ncnn.attention import SDPA_RELEASE
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, is_holdable
 from bridge.backends.ncnn.param_writer import NcnnWritten, ParamWriter
 from bridge.errors import UnsupportedError
@@ -33,6 +32,7 @@ from bridge.hub.shapes import show
 from bridge.hub.tensors import Port
 from bridge.hub.values import FLOAT32, dtype_of, is_float, limits_of, shape_of, static_shape
 from bridge.ncnn.graph import Blob, Net, natural
+from bridge.ncnn.layers import LAYER_TYPES
 from bridge.ncnn.manifest import Manifest, StateBlobs, companions
 from bridge.ncnn.writer import clean_name, lines_of, write_weights
 from bridge.options import OLDEST_NCNN, Options
@@ -65,15 +65,21 @@ def write(hub: Hub, path: Path, options: Options) -> Written:
     writer = ParamWriter(net, _whole_inputs(hub, inputs), path)
     writer.write()
     rounded = write_weights(net, files[1], fp16=options.fp16)
-    oldest = SDPA_RELEASE if any(layer.kind == "SDPA" for layer in net.layers) else OLDEST_NCNN
-    if oldest != OLDEST_NCNN:
-        hub.note(f"needs ncnn {oldest}, for its SDPA layer; --ncnn-version {OLDEST_NCNN} writes for older releases")
+    oldest = _oldest_release(net, hub)
     _manifest(hub, inputs, outputs, oldest).save(files[2])
     probes = [_probe(marks[blob], blob) for layer in net.layers for blob in layer.outputs if blob in marks]
     summary = counted(len(lines_of(net, writer.fp32)), "layer")
     if writer.fp32:
         summary += f", {len(writer.fp32) if writer.half_layers else 'all'} in fp32 on the CPU"
     return NcnnWritten(files, probes, summary, has_half_weights=rounded, param_writer=writer)
+
+
+def _oldest_release(net: Net, hub: Hub) -> str:
+    """The oldest ncnn that has all the layers. If that is a recent one, a note names the layer."""
+    release, kind = max((LAYER_TYPES[layer.kind].oldest_release, layer.kind) for layer in net.layers)
+    if release != OLDEST_NCNN:
+        hub.note(f"needs ncnn {release}, for its {kind} layer; --ncnn-version {OLDEST_NCNN} writes for older releases")
+    return release
 
 
 def _whole_inputs(hub: Hub, inputs: Sequence[Blob]) -> dict[Blob, float]:
@@ -87,7 +93,7 @@ def has_layer(node: ir.Node) -> bool:
     """Whether the node can stay as it is. ncnn has some operators only in their usual form."""
     if node.op_type in ("GRU", "LSTM", "RNN"):
         return recurrent.is_native(node)
-    if node.op_type == "Sign":  # that of integers needs the steps whose ranges are known
+    if node.op_type == "Sign":  # that of integers needs the operators whose ranges are known
         return is_float(dtype_of(node.outputs[0]))
     if node.op_type in MEANS and hints_of(node).rounds_alone:  # ncnn's own multiply by a reciprocal
         return False

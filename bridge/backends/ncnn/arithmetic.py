@@ -20,11 +20,20 @@ from bridge.hub.values import (
     shape_of,
     static_shape,
 )
-from bridge.ncnn.graph import MAX_RANK, Blob, Params, Weights, natural
+from bridge.ncnn.graph import MAX_RANK, Blob, natural
+from bridge.ncnn.layers import BinaryOp, EltwiseOp, UnaryOp
 from bridge.passes.decompose.arithmetic import LARGEST_UNROLLED_POWER, whole_power
 
 # The code of the operation, and that of the same with its operands swapped.
-_CODES = {"Add": (0, 0), "Sub": (1, 7), "Mul": (2, 2), "Div": (3, 8), "Max": (4, 4), "Min": (5, 5), "Pow": (6, 9)}
+_CODES = {
+    "Add": (BinaryOp.ADD, BinaryOp.ADD),
+    "Div": (BinaryOp.DIV, BinaryOp.RDIV),
+    "Max": (BinaryOp.MAX, BinaryOp.MAX),
+    "Min": (BinaryOp.MIN, BinaryOp.MIN),
+    "Mul": (BinaryOp.MUL, BinaryOp.MUL),
+    "Pow": (BinaryOp.POW, BinaryOp.RPOW),
+    "Sub": (BinaryOp.SUB, BinaryOp.RSUB),
+}
 _LONGEST_REPEATED_SCALAR = 4096
 
 
@@ -35,7 +44,7 @@ def binary(kind: str, b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
     for code, (tensor, other) in zip(_CODES[kind], ((x, y), (y, x)), strict=True):
         number = scalar_of(other)
         if number is not None and np.isfinite(number) and np.prod(static_shape(tensor)) == size:
-            return b.layer("BinaryOp", [b.blob(tensor)], {0: code, 1: 1, 2: float(number)})
+            return b.layer("BinaryOp", [b.blob(tensor)], op_type=code, with_scalar=True, b=float(number))
     # Neighbouring axes may merge if each operand has all of them, or none.
     padded = [(1,) * (len(shape) - len(static_shape(v))) + static_shape(v) for v in (x, y)]
     keys = [(p > 1, q > 1) for p, q in zip(*padded, strict=True)]
@@ -47,13 +56,15 @@ def binary(kind: str, b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
                 b.blob(v, [n if n == 1 or spans[run][side] else 1 for n, run in zip(option, indices, strict=True)])
                 for side, v in enumerate((x, y))
             ]
-            return b.layer("BinaryOp", blobs, {0: _CODES[kind][0]}, option)
+            return b.layer("BinaryOp", blobs, option, op_type=_CODES[kind][0])
     return binary(kind, b, *(b.op("Expand", v, shape) for v in (x, y)))
 
 
 def _scale(b: Lowering, x: ir.Value, factors: np.ndarray, biases: np.ndarray | None = None) -> Blob:
-    weights = [Weights(each) for each in (factors, biases) if each is not None]
-    return b.layer("Scale", [b.blob(x)], {0: factors.size, 1: int(biases is not None)}, weights=weights)
+    has_bias = biases is not None
+    return b.layer(
+        "Scale", [b.blob(x)], scale_data_size=factors.size, bias_term=has_bias, scale_data=factors, bias_data=biases
+    )
 
 
 def _term(x: ir.Value) -> tuple[ir.Value, ir.Value | None]:
@@ -67,10 +78,14 @@ def _term(x: ir.Value) -> tuple[ir.Value, ir.Value | None]:
 
 def _weighted_sum(b: Lowering, parts: list[ir.Value], factor: float) -> Blob:
     """`factor * sum(parts)` as one Eltwise layer, which also takes in a number that a part was multiplied by."""
-    terms = [(tensor, scalar_of(own)) for tensor, own in map(_term, parts)]
-    tensors = [part if own is None else tensor for part, (tensor, own) in zip(parts, terms, strict=True)]
-    params: Params = {0: 1, 1: [factor * (1.0 if own is None else own) for _, own in terms]}
-    return b.layer("Eltwise", [b.blob(each, b.stored_shape(tensors[0])) for each in tensors], params)
+    tensors, coeffs = [], []
+    for part in parts:
+        tensor, own_factor = _term(part)
+        number = scalar_of(own_factor)
+        tensors.append(part if number is None else tensor)
+        coeffs.append(factor * (1.0 if number is None else number))
+    blobs = [b.blob(each, b.stored_shape(tensors[0])) for each in tensors]
+    return b.layer("Eltwise", blobs, op_type=EltwiseOp.SUM, coeffs=coeffs)
 
 
 @LAYERS.register("Add")
@@ -96,7 +111,7 @@ def _subtract(b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
 @LAYERS.register("Mul")
 def _multiply(b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
     if x is y:
-        return unary("Square", b, x)
+        return unary(UnaryOp.SQUARE, b, x)
     x, y = (y, x) if data_of(x) is not None else (x, y)
     total = None if b.holds_integers or hints_of(b.source).rounds_alone else private_producer(x, "Add")
     parts = inputs_of(total) if total else []

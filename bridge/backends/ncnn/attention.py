@@ -7,14 +7,13 @@ import onnx_ir as ir
 from bridge.backends.ncnn.lowering import Lowering
 from bridge.hub.values import data_of, either_order, inputs_of, perm_of, private_producer, rank_of, static_shape
 from bridge.ncnn.graph import Blob
+from bridge.ncnn.layers import is_in_release
 from bridge.passes.fusions.matching import unscaled
-
-SDPA_RELEASE = "20260114"  # the first that has the layer
 
 
 def attention(b: Lowering, weights: ir.Value, values: ir.Value) -> Blob | None:
     """For the MatMul that is being lowered, if it ends that pattern."""
-    if (b.release or SDPA_RELEASE) < SDPA_RELEASE:
+    if not is_in_release("SDPA", b.release):
         return None
     softmax, shape = private_producer(_unshaped(weights), "Softmax"), static_shape(weights)
     if softmax is None or (softmax.attributes.get_int("axis", -1) + 1) % rank_of(softmax.outputs[0]):
@@ -66,7 +65,7 @@ def _layer(
         mask = b.op("Expand", mask, list(sizes))
         extra = [b.blob(mask, sizes if is_shared else _heads(scores))]
     blobs = [b.blob(x, _heads(x)) for x in (queries, _turned(b, keys), values)]
-    return b.layer("SDPA", blobs + extra, {5: len(extra), 6: float(scale)}, _heads(b.source.outputs[0]))
+    return b.layer("SDPA", blobs + extra, _heads(b.source.outputs[0]), attn_mask=len(extra), scale=float(scale))
 
 
 def _turned(b: Lowering, keys: ir.Value) -> ir.Value:

@@ -9,18 +9,24 @@ import onnx_ir as ir
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.errors import UnsupportedError
 from bridge.hub.values import data_of, rank_of, static_shape
-from bridge.ncnn.graph import Blob, Params
+from bridge.ncnn.graph import Blob
+from bridge.ncnn.layers import SamplePadding, SampleType
 
-LINEAR, NEAREST = 1, 2
-_BORDER = 2
 LONGEST_ROW = 2**21  # beyond it, a float32 between -1 and 1 may name a neighbour
 _MOST_SLICES = 4
 
 
-def sample(b: Lowering, image: Blob, grid: Blob, mode: int) -> Blob:
-    """`grid` has the planes x and y, with -1 and 1 at the image's outer edges."""
-    params: Params = {0: mode, 1: _BORDER, 2: 0, 3: 1}  # corners not aligned; the grid in planes
-    return b.layer("GridSample", [image, grid], params, (image.shape[0], *grid.shape[1:]))
+def sample(b: Lowering, image: Blob, grid: Blob, mode: SampleType) -> Blob:
+    """Reads `image` at the points of `grid`, which has the planes x and y, with -1 and 1 at the image's outer edges."""
+    return b.layer(
+        "GridSample",
+        [image, grid],
+        (image.shape[0], *grid.shape[1:]),
+        sample_type=mode,
+        padding_mode=SamplePadding.BORDER,
+        align_corner=False,
+        permute_fusion=True,  # the grid comes in planes
+    )
 
 
 def _pick(b: Lowering, rows: ir.Value, indices: ir.Value, first: int = 0) -> ir.Value:
@@ -30,12 +36,12 @@ def _pick(b: Lowering, rows: ir.Value, indices: ir.Value, first: int = 0) -> ir.
         raise UnsupportedError(f"ncnn's float32 coordinates cannot address {length} entries; gather outside the model")
     across = b.op("Add", b.op("Mul", b.cast(indices, np.float32), 2 / length), (1 - 2 * first) / length - 1)
     grid = b.op("Pad", b.reshape(across, [1, 1, -1]), [0, 0, 0, 1, 0, 0])
-    blob = sample(b, b.blob(rows, (count, 1, length)), b.blob(grid, static_shape(grid)), NEAREST)
+    blob = sample(b, b.blob(rows, (count, 1, length)), b.blob(grid, static_shape(grid)), SampleType.NEAREST)
     return b.value(blob, (count, blob.shape[2]))
 
 
 def _from_start(b: Lowering, indices: ir.Value, length: int | np.ndarray) -> ir.Value:
-    """As floats, with the negative ones counted from the start."""
+    """The indices as floats, with the negative ones counted from the start."""
     indices = b.cast(indices, np.float32)
     if b.semantics.in_domain:
         return indices

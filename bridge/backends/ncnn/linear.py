@@ -10,50 +10,64 @@ from bridge.backends.ncnn.attention import attention
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.errors import UnsupportedError
 from bridge.hub.values import data_of, inputs_of, perm_of, private_producer, rank_of, required_data, static_shape
-from bridge.ncnn.graph import MAX_RANK, Blob, Params, Weights
+from bridge.ncnn.graph import MAX_RANK, Blob, Params
+from bridge.ncnn.layers import WINDOW_SUFFIXES, GemmBroadcast
 
 Ints = Sequence[int]
 
-_SUFFIXES = {1: "1D", 2: "", 3: "3D"}
-_NO_BIAS, _BIAS_PER_COLUMN = -1, 4  # how Gemm broadcasts its C
+_AXES, _STARTS, _ENDS = ("w", "h", "d"), ("left", "top", "front"), ("right", "bottom", "behind")
 
 
-def window_params(ids: Sequence[int], values: Ints) -> Params:
-    """`ids` run from the innermost axis outward, and `values` the other way."""
-    return dict(zip(ids, reversed(values), strict=False))
+def window_params(prefix: str, values: Ints, suffixes: Sequence[str] = _AXES) -> Params:
+    """One parameter for each axis, innermost last: "kernel" and [3, 5] give `kernel_h=3` and `kernel_w=5`."""
+    return {f"{prefix}_{suffix}": value for suffix, value in zip(suffixes, reversed(values), strict=False)}
+
+
+def pad_params(before: Ints, after: Ints) -> Params:
+    return window_params("pad", before, _STARTS) | window_params("pad", after, _ENDS)
 
 
 def spatial_suffix(x: ir.Value) -> str:
-    if rank_of(x) - 2 not in _SUFFIXES:
+    if rank_of(x) - 2 not in WINDOW_SUFFIXES:
         raise UnsupportedError(f"ncnn slides windows along 1 to 3 axes, not {rank_of(x) - 2}")
-    return _SUFFIXES[rank_of(x) - 2]
+    return WINDOW_SUFFIXES[rank_of(x) - 2]
 
 
 def planes(shape: Ints) -> tuple[int, ...]:
-    """ncnn needs no batch axis where each item's channels simply follow those of the one before."""
+    """A shape with its batch merged into its channels: those of each item follow those of the one before."""
     return (shape[0] * shape[1], *shape[2:])
 
 
 def _window_layer(
     b: Lowering, kind: str, x: ir.Value, kernel: np.ndarray, bias: np.ndarray | None, group: int, params: Params
 ) -> Blob:
-    """The items of a batch become groups, with the same weights."""
+    """A convolution or a deconvolution. The items of a batch become groups, with the same weights."""
     batch, shape = b.result_shape[0], planes(b.result_shape)
-    arrays = [np.concatenate([each] * batch) if batch > 1 else each for each in (kernel, bias) if each is not None]
-    weights = [Weights(array, tagged=index == 0) for index, array in enumerate(arrays)]
-    params |= {0: shape[0], 5: int(bias is not None), 6: arrays[0].size} | window_params((1, 11, 21), kernel.shape[2:])
+    if batch > 1:
+        kernel = np.concatenate([kernel] * batch)
+        bias = None if bias is None else np.concatenate([bias] * batch)
     if group * batch > 1:
-        kind, params[7] = f"{kind}DepthWise", group * batch
-    return b.layer(kind + spatial_suffix(x), [b.blob(x, planes(static_shape(x)))], params, shape, weights)
+        kind, params = f"{kind}DepthWise", params | {"group": group * batch}
+    return b.layer(
+        kind + spatial_suffix(x),
+        [b.blob(x, planes(static_shape(x)))],
+        shape,
+        num_output=shape[0],
+        bias_term=bias is not None,
+        weight_data_size=kernel.size,
+        weight_data=kernel,
+        bias_data=bias,
+        **window_params("kernel", kernel.shape[2:]),
+        **params,
+    )
 
 
 def _geometry(spatial: int, strides: Ints, dilations: Ints, pads: Ints) -> Params:
     pads = pads or [0] * 2 * spatial
     return (
-        window_params((2, 12, 22), dilations or [1] * spatial)
-        | window_params((3, 13, 23), strides or [1] * spatial)
-        | window_params((4, 14, 24), pads[:spatial])
-        | window_params((15, 16, 17), pads[spatial:])
+        window_params("dilation", dilations or [1] * spatial)
+        | window_params("stride", strides or [1] * spatial)
+        | pad_params(pads[:spatial], pads[spatial:])
     )
 
 
@@ -109,22 +123,39 @@ def _conv_transpose(
     inputs, per_group, *window = kernel.shape
     kernel = kernel.reshape(group, inputs // group, per_group, -1).swapaxes(1, 2).reshape(-1, inputs // group, *window)
     params = _geometry(len(window), strides, dilations, pads)
-    params |= window_params((18, 19, 20), output_padding or [0] * len(window))
+    params |= window_params("output_pad", output_padding or [0] * len(window), _ENDS)
     return _with_bias(b, _window_layer(b, "Deconvolution", x, kernel, _nonzero(bias), group, params), bias)
 
 
 def _dense(b: Lowering, x: ir.Value, matrix: np.ndarray, bias: np.ndarray | None) -> Blob:
     """The rows of `x` times the transposed `matrix`."""
     outputs, depth = matrix.shape
-    rows, weights = math.prod(static_shape(x)) // depth, [Weights(matrix, tagged=True)]
+    rows = math.prod(static_shape(x)) // depth
     if rows > 1:
-        weights += [Weights(each, tagged=True, halvable=False) for each in (bias,) if each is not None]
-        # B is transposed (3), and B and C are constant (5, 6).
-        params: Params = {3: 1, 5: 1, 6: 1, 8: outputs, 9: depth, 10: _NO_BIAS if bias is None else _BIAS_PER_COLUMN}
-        return b.layer("Gemm", [b.blob(x, (rows, depth))], params, (rows, outputs), weights)
+        return b.layer(
+            "Gemm",
+            [b.blob(x, (rows, depth))],
+            (rows, outputs),
+            transB=True,
+            constantB=True,
+            constantC=True,
+            constantN=outputs,
+            constantK=depth,
+            constant_broadcast_type_C=GemmBroadcast.NO_C if bias is None else GemmBroadcast.PER_COLUMN,
+            B_data=matrix,
+            C_data=bias,
+        )
     blob = b.blob(x, (depth,) if len(b.stored_shape(x)) in (2, MAX_RANK) else None)  # it flattens the others itself
-    weights += [Weights(each) for each in (bias,) if each is not None]
-    return b.layer("InnerProduct", [blob], {0: outputs, 1: int(bias is not None), 2: matrix.size}, (outputs,), weights)
+    return b.layer(
+        "InnerProduct",
+        [blob],
+        (outputs,),
+        num_output=outputs,
+        bias_term=bias is not None,
+        weight_data_size=matrix.size,
+        weight_data=matrix,
+        bias_data=bias,
+    )
 
 
 @LAYERS.register("Gemm")
@@ -169,4 +200,4 @@ def _matmul(b: Lowering, x: ir.Value, y: ir.Value) -> Blob | ir.Value:
         if math.prod(own) not in (1, math.prod(batch)):
             operand = b.op("Expand", operand, [*batch, height, width])
         blobs.append(b.blob(operand, [*count, height, width] if math.prod(own) > 1 else [height, width]))
-    return b.layer("MatMul", blobs, {0: int(is_turned)}, [*count, rows, columns])
+    return b.layer("MatMul", blobs, [*count, rows, columns], transB=is_turned)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.arithmetic import binary
-from bridge.backends.ncnn.gathering import LONGEST_ROW, NEAREST, sample
+from bridge.backends.ncnn.gathering import LONGEST_ROW, sample
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
 from bridge.errors import UnsupportedError
 from bridge.hub import kinds
@@ -24,6 +24,7 @@ from bridge.hub.values import (
     static_shape,
 )
 from bridge.ncnn.graph import Blob
+from bridge.ncnn.layers import SampleType
 
 _TINY = float(np.finfo(np.float32).tiny)
 _LOOK_BACK = 8
@@ -35,7 +36,7 @@ def _floats(b: Lowering, *values: ir.Value) -> list[ir.Value]:
 
 
 def _above(b: Lowering, x: ir.Value, limit: float) -> Blob:
-    return b.layer("Threshold", [b.within_three_axes(x)], {0: finite(np.array(limit)).item()})
+    return b.layer("Threshold", [b.within_three_axes(x)], threshold=finite(np.array(limit)).item())
 
 
 def _limit(b: Lowering, x: ir.Value, y: ir.Value) -> float | None:
@@ -60,7 +61,9 @@ def _at_least(b: Lowering, x: ir.Value, y: ir.Value) -> Blob | ir.Value:
     elif (limit := _limit(b, x, y)) is None or limit == -np.inf:
         return b.op("Not", b.op("Greater", y, x))
     below = float(np.nextafter(np.float32(limit), -np.inf))
-    return _above(b, x, below if abs(below) >= _TINY else min(limit, 0) - _TINY * (limit <= 0))  # denormals count as 0
+    if abs(below) < _TINY:  # ncnn takes a denormal for 0
+        below = limit - _TINY if limit <= 0 else 0.0
+    return _above(b, x, below)
 
 
 @LAYERS.register("Not")
@@ -96,7 +99,7 @@ def _is_special(b: Lowering, x: ir.Value, **signs: int) -> NoReturn:
 
 @LAYERS.register("Where")
 def _where(b: Lowering, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
-    """With minima and maxima, since a mask that multiplies would turn an unchosen infinity into NaN."""
+    """Selects with minima and maxima, since a mask that multiplies would turn an unchosen infinity into NaN."""
     screens_input = not _inputs_behind(condition).isdisjoint(_inputs_behind(x) | _inputs_behind(y))
     condition, x, y = _floats(b, condition, x, y)
     if screens_input:
@@ -133,4 +136,5 @@ def _select_by_index(b: Lowering, condition: ir.Value, x: ir.Value, y: ir.Value)
     down = b.op("Add", condition, ((np.arange(height) + 0.5) / height - 1).astype(np.float32).reshape(1, -1, 1))
     across = b.op("Add", b.op("Mul", condition, 0), ((np.arange(width) + 0.5) * 2 / width - 1).astype(np.float32))
     image, grid = b.op("Concat", y, x, axis=1), b.op("Concat", across, down, axis=0)
-    return b.value(sample(b, b.blob(image, static_shape(image)), b.blob(grid, static_shape(grid)), NEAREST), shape)
+    chosen = sample(b, b.blob(image, static_shape(image)), b.blob(grid, static_shape(grid)), SampleType.NEAREST)
+    return b.value(chosen, shape)

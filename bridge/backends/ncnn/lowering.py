@@ -31,7 +31,7 @@ from bridge.hub.values import (
     shape_of,
     static_shape,
 )
-from bridge.ncnn.graph import MAX_RANK, Blob, Layer, Net, Params, Weights, natural, shape_params
+from bridge.ncnn.graph import MAX_RANK, Blob, Field, Layer, Net, natural, shape_params
 
 # A handler adds layers and returns their blobs, or builds simpler hub operators and returns their values.
 LAYERS = Registry("ncnn has no layer for {kind}; keep it outside the model, or use the ONNX or a TOSA target")
@@ -76,7 +76,7 @@ class Lowering(Builder):
 
     def add_input(self, value: ir.Value) -> Blob:
         shape = natural(static_shape(value))
-        self.blobs[value] = self.layer("Input", [], shape_params(shape), shape)
+        self.blobs[value] = self.layer("Input", [], shape, **shape_params(shape))
         return self.blobs[value]
 
     def node(
@@ -106,22 +106,23 @@ class Lowering(Builder):
             assert blob.size == math.prod(static_shape(value)), f"{self.origin} made {blob.shape} for {value.shape}"
             self.blobs[value] = blob
 
-    def layer(
-        self,
-        kind: str,
-        inputs: Sequence[Blob],
-        params: Params,
-        shape: Sequence[int] | None = None,
-        weights: Sequence[Weights] = (),
-        activation: Params | None = None,
-    ) -> Blob:
-        """A layer with one result, by default in the shape of its first input."""
-        shape = inputs[0].shape if shape is None else tuple(shape)
-        _require_holdable(shape)
-        for each in weights:
-            _require_numbers(each.data)
-        layer = Layer(kind, self.origin.name, list(inputs), params, weights, activation=activation)
-        return self.net.add(layer, shape)[0]
+    def layer(self, kind: str, inputs: Sequence[Blob], shape: Sequence[int] | None = None, /, **fields: Field) -> Blob:
+        """Adds a layer with one result, by default in the shape of its first input.
+
+        The keywords are its parameters and weights, by their names in `LAYER_TYPES`.
+        """
+        return self.layer_with_results(kind, inputs, [inputs[0].shape if shape is None else shape], **fields)[0]
+
+    def layer_with_results(
+        self, kind: str, inputs: Sequence[Blob], shapes: Sequence[Sequence[int]], /, **fields: Field
+    ) -> list[Blob]:
+        """Adds a layer with one result for each of these shapes."""
+        layer = Layer.of(kind, self.origin.name, inputs, fields)
+        for shape in shapes:
+            _require_holdable(tuple(shape))
+        for array in layer.weights.values():
+            _require_numbers(array)
+        return self.net.add(layer, *shapes)
 
     def value(self, blob: Blob, shape: Sequence[int]) -> ir.Value:
         """Lets hub operators read a blob."""
@@ -141,9 +142,9 @@ class Lowering(Builder):
         if (source, shape) not in self._reshaped:
             if isinstance(source, Blob):
                 assert source.size == math.prod(shape), f"{self.origin} reshapes {source.shape} to {shape}"
-                made = self.layer("Reshape", [source], shape_params(shape), shape)
+                made = self.layer("Reshape", [source], shape, **shape_params(shape))
             else:
-                made = self.layer("MemoryData", [], shape_params(shape), shape, [Weights(np.asarray(data, np.float32))])
+                made = self.layer("MemoryData", [], shape, data=np.asarray(data, np.float32), **shape_params(shape))
             self._reshaped[source, shape] = made
         return self._reshaped[source, shape]
 
@@ -151,7 +152,7 @@ class Lowering(Builder):
         return self.blobs[x].shape if x in self.blobs else natural(static_shape(x))
 
     def within_three_axes(self, x: ir.Value) -> Blob:
-        """For the elementwise layers that, before release 20260526, skip most of a blob with four."""
+        """`x` as a blob of at most three axes. Before release 20260526, some layers skip most of one with four."""
         shape = self.stored_shape(x)
         return self.blob(x, (shape[0], shape[1] * shape[2], shape[3]) if len(shape) == MAX_RANK else shape)
 
@@ -184,7 +185,7 @@ def _require_holdable(shape: Shape) -> None:
 
 
 def finite(data: np.ndarray) -> np.ndarray:
-    """For parameters. A .param file holds no infinities, and the largest float does their job in limits."""
+    """`data` with the largest float in the place of an infinity, which a .param file cannot hold."""
     data = data.astype(np.float32, copy=False)
     if np.isfinite(data).all():
         return data
@@ -198,7 +199,7 @@ def _require_numbers(data: np.ndarray) -> None:
 
 
 def _require_floats(node: ir.Node) -> None:
-    """Booleans are 0 and 1. Integers are left only as indices, or where the pass that carries them gave up."""
+    """Booleans are 0 and 1. Integers are left only as indices, or where the pass that emulates them gave up."""
     if reason := hints_of(node).stays_integer:
         raise UnsupportedError(f"{reason}; ncnn computes in float32, and the ONNX and TOSA targets keep integers")
     for value in [*(value for value in inputs_of(node) if data_of(value) is None), *node.outputs]:

@@ -22,11 +22,12 @@ from bridge.hub.values import (
     slices_of,
     static_shape,
 )
-from bridge.ncnn.graph import MAX_RANK, Blob, Layer, Params, natural
+from bridge.ncnn.graph import MAX_RANK, Blob, Params, natural
+from bridge.ncnn.layers import BlockOrder, PaddingType, PoolingPadMode, PoolingType
 from bridge.passes.decompose.movement import padded_indices
 
-_PAD_MODES = {"constant": 0, "edge": 1, "reflect": 2}
-_PAD_IDS = ((2, 3), (0, 1), (7, 8))  # from the innermost axis outward
+_PAD_MODES = {"constant": PaddingType.CONSTANT, "edge": PaddingType.REPLICATE, "reflect": PaddingType.REFLECT}
+_PAD_SIDES = (("left", "right"), ("top", "bottom"), ("front", "behind"))  # from the innermost axis outward
 
 
 def resized(shape: Sequence[int], axes: Sequence[int], sizes: Sequence[int]) -> Sizes:
@@ -58,24 +59,25 @@ def _transpose(b: Lowering, x: ir.Value, *, perm: Sequence[int] = ()) -> Blob | 
         if len(option) <= MAX_RANK and (indices := run_indices(option, runs)) is not None:
             turn = tuple(sorted(range(len(option)), key=[run_order.index(run) for run in indices].__getitem__))
             code = list(itertools.permutations(range(len(option)))).index(turn)  # ncnn numbers them in this order
-            return b.layer("Permute", [b.blob(x, option)], {0: code}, [option[axis] for axis in turn])
+            return b.layer("Permute", [b.blob(x, option)], [option[axis] for axis in turn], order_type=code)
     return _move_runs(b, x, runs, run_order)
 
 
 def _shuffle(b: Lowering, x: ir.Value, runs: Sizes, order: list[int]) -> Blob | None:
-    """ShuffleChannel and PixelShuffle, which exporters spell as Reshape, Transpose and Reshape."""
+    """ShuffleChannel and PixelShuffle, which exporters express as Reshape, Transpose and Reshape."""
     stored = b.stored_shape(x)
     if len(stored) != 3:
         return None
     channels, height, width = stored
     if order == [1, 0, 2] and runs[0] * runs[1] == channels:
-        return b.layer("ShuffleChannel", [b.blob(x)], {0: runs[0]})
+        return b.layer("ShuffleChannel", [b.blob(x)], group=runs[0])
     for factor in range(2, math.isqrt(channels) + 1):
         left = channels // factor**2
         block = factor, factor, height, width
         expected = ((left, *block), [0, 3, 1, 4, 2]) if left > 1 else (block, [2, 0, 3, 1])
         if (runs, order) == expected:
-            return b.layer("PixelShuffle", [b.blob(x)], {0: factor}, (left, height * factor, width * factor))
+            shape = left, height * factor, width * factor
+            return b.layer("PixelShuffle", [b.blob(x)], shape, upscale_factor=factor)
     return None
 
 
@@ -100,8 +102,8 @@ def _slice(b: Lowering, x: ir.Value, *bounds: ir.Value | None) -> ir.Value:
         if len(indices) > 1 and indices.step < 0:
             # ncnn's Flip is as new as release 20250916, and has no shader either.
             x = b.op("Gather", x, np.arange(static_shape(x)[axis])[::-1], axis=axis)
-    steps = {axis: abs(indices.step) for axis, indices in enumerate(kept) if len(indices) > 1}
-    return _thin(b, x, {axis: step for axis, step in steps.items() if step > 1})
+    strides = {axis: abs(indices.step) for axis, indices in enumerate(kept) if len(indices) > 1}
+    return _thin(b, x, {axis: stride for axis, stride in strides.items() if stride > 1})
 
 
 def _crop(b: Lowering, x: ir.Value, spans: dict[int, range]) -> ir.Value:
@@ -109,27 +111,35 @@ def _crop(b: Lowering, x: ir.Value, spans: dict[int, range]) -> ir.Value:
         return x
     axes, sizes = list(spans), [len(span) for span in spans.values()]
     for shape, places in b.shapes_for(x, axes):
-        params: Params = {9: [r.start for r in spans.values()], 10: [r.stop for r in spans.values()], 11: places}
-        blob = b.layer("Crop", [b.blob(x, shape)], params, resized(shape, places, sizes))
+        starts, ends = [span.start for span in spans.values()], [span.stop for span in spans.values()]
+        blob = b.layer("Crop", [b.blob(x, shape)], resized(shape, places, sizes), starts=starts, ends=ends, axes=places)
         return b.value(blob, resized(static_shape(x), axes, sizes))
     for axis, span in spans.items():  # no blob has all these axes as its own
         x = _crop(b, x, {axis: span})
     return x
 
 
-def _thin(b: Lowering, x: ir.Value, steps: dict[int, int]) -> ir.Value:
-    """Pooling with a window of one element takes steps along the last two of three axes."""
-    while steps:
-        shape, axes = static_shape(x), list(steps)
+def _thin(b: Lowering, x: ir.Value, strides: dict[int, int]) -> ir.Value:
+    """Keeps every n-th element along some axes, by pooling windows of one element in the last two of three axes."""
+    while strides:
+        shape, axes = static_shape(x), list(strides)
         image = b.stored_shape(x)
         places = own_axes(image, shape, axes) if len(image) == 3 else None
         if places is None or 0 in places:
             axes, places = axes[:1], [1]
             image = math.prod(shape[: axes[0]]), shape[axes[0]], math.prod(shape[axes[0] + 1 :])
-        sizes = [-(-shape[axis] // steps[axis]) for axis in axes]
-        _, down, across = resized((1, 1, 1), places, [steps.pop(axis) for axis in axes])
-        params: Params = {0: 0, 1: 1, 2: across, 12: down, 5: 1}  # the maximum of 1 element, without padding
-        blob = b.layer("Pooling", [b.blob(x, image)], params, resized(image, places, sizes))
+        sizes = [-(-shape[axis] // strides[axis]) for axis in axes]
+        _, down, across = resized((1, 1, 1), places, [strides.pop(axis) for axis in axes])
+        blob = b.layer(
+            "Pooling",
+            [b.blob(x, image)],
+            resized(image, places, sizes),
+            pooling_type=PoolingType.MAX,
+            kernel_w=1,
+            stride_w=across,
+            stride_h=down,
+            pad_mode=PoolingPadMode.VALID,
+        )
         x = b.value(blob, resized(shape, axes, sizes))
     return x
 
@@ -160,7 +170,7 @@ def _pad(
             x = b.op("Gather", x, padded_indices(static_shape(x)[axis], *pair, mode), axis=axis)
         return x
     fill = 0.0 if filler is None else finite(required_data(filler, "value")).item()
-    return _grow(b, x, grown, {4: _PAD_MODES[mode], 5: fill})
+    return _grow(b, x, grown, {"type": _PAD_MODES[mode], "value": fill})
 
 
 def _grow(b: Lowering, x: ir.Value, pads: dict[int, tuple[int, int]], params: Params) -> ir.Value:
@@ -168,13 +178,11 @@ def _grow(b: Lowering, x: ir.Value, pads: dict[int, tuple[int, int]], params: Pa
         return x
     axes, sizes = list(pads), [static_shape(x)[axis] + sum(pair) for axis, pair in pads.items()]
     for shape, places in b.shapes_for(x, axes):
-        if len(shape) - places[0] <= len(_PAD_IDS):
-            amounts = {
-                key: amount
-                for place, pair in zip(places, pads.values(), strict=True)
-                for key, amount in zip(_PAD_IDS[len(shape) - 1 - place], pair, strict=True)
-            }
-            blob = b.layer("Padding", [b.blob(x, shape)], {**params, **amounts}, resized(shape, places, sizes))
+        if len(shape) - places[0] <= len(_PAD_SIDES):
+            amounts: Params = {}
+            for place, pair in zip(places, pads.values(), strict=True):
+                amounts.update(zip(_PAD_SIDES[len(shape) - 1 - place], pair, strict=True))
+            blob = b.layer("Padding", [b.blob(x, shape)], resized(shape, places, sizes), **params, **amounts)
             return b.value(blob, resized(static_shape(x), axes, sizes))
     for axis, pair in pads.items():
         x = _grow(b, x, {axis: pair}, params)
@@ -189,7 +197,7 @@ def _concat(b: Lowering, *parts: ir.Value, axis: int) -> Blob:
         return b.blob(parts[0])
     shape, (place,) = next(b.shapes_for(max(parts, key=lambda part: static_shape(part)[axis]), [axis]))
     blobs = [b.blob(part, resized(shape, [place], [static_shape(part)[axis]])) for part in parts]
-    return b.layer("Concat", blobs, {0: place}, resized(shape, [place], [b.result_shape[axis]]))
+    return b.layer("Concat", blobs, resized(shape, [place], [b.result_shape[axis]]), axis=place)
 
 
 @LAYERS.register("Split")
@@ -198,8 +206,8 @@ def _split(
 ) -> list[Blob]:
     blob, place = b.along(x, axis)
     lengths = [static_shape(value)[axis] for value in b.source.outputs]
-    layer = Layer("Slice", b.origin.name, [blob], {0: lengths, 1: place})
-    return list(b.net.add(layer, *(resized(blob.shape, [place], [length]) for length in lengths)))
+    shapes = [resized(blob.shape, [place], [length]) for length in lengths]
+    return b.layer_with_results("Slice", [blob], shapes, slices=lengths, axis=place)
 
 
 @LAYERS.register("Tile")
@@ -207,7 +215,7 @@ def _tile(b: Lowering, x: ir.Value, repeats: ir.Value) -> ir.Value:
     for axis, count in enumerate(required_ints(repeats, "repeats")):
         if count > 1:
             (blob, place), shape = b.along(x, axis, most_axes=3), static_shape(x)  # four were wrong before 20260114
-            blob = b.layer("Tile", [blob], {0: place, 1: count}, resized(blob.shape, [place], [shape[axis] * count]))
+            blob = b.layer("Tile", [blob], resized(blob.shape, [place], [shape[axis] * count]), axis=place, tiles=count)
             x = b.value(blob, resized(shape, [axis], [shape[axis] * count]))
     return x
 
@@ -226,8 +234,8 @@ def _depth_to_space(b: Lowering, x: ir.Value, *, blocksize: int, mode: str = "DC
         blocks = b.reshape(x, [batch, blocksize, blocksize, -1, height, width])
         return b.transpose(blocks, [0, 3, 4, 1, 5, 2])
     shape = batch * channels // blocksize**2, height * blocksize, width * blocksize
-    params: Params = {0: blocksize, 1: int(mode == "DCR")}
-    return b.layer("PixelShuffle", [b.blob(x, (batch * channels, height, width))], params, shape)
+    image = b.blob(x, (batch * channels, height, width))
+    return b.layer("PixelShuffle", [image], shape, upscale_factor=blocksize, mode=BlockOrder[mode])
 
 
 @LAYERS.register("SpaceToDepth")
@@ -236,7 +244,8 @@ def _space_to_depth(b: Lowering, x: ir.Value, *, blocksize: int) -> Blob | ir.Va
     if batch > 1:
         blocks = b.reshape(x, [batch, channels, height // blocksize, blocksize, -1, blocksize])
         return b.transpose(blocks, [0, 3, 5, 1, 2, 4])
-    return b.layer("Reorg", [b.blob(x, (channels, height, width))], {0: blocksize, 1: 1}, b.result_shape[1:])
+    image = b.blob(x, (channels, height, width))
+    return b.layer("Reorg", [image], b.result_shape[1:], stride=blocksize, mode=BlockOrder.DCR)
 
 
 @LAYERS.register("Trilu")

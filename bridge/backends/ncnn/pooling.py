@@ -4,24 +4,29 @@ import math
 
 import onnx_ir as ir
 
-from bridge.backends.ncnn.linear import Ints, planes, spatial_suffix, window_params
+from bridge.backends.ncnn.linear import Ints, pad_params, planes, spatial_suffix, window_params
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.errors import UnsupportedError
 from bridge.hub.values import rank_of, static_shape
-from bridge.ncnn.graph import Blob, Params
-
-MAXIMUM, AVERAGE = 0, 1
-_VALID_PADDING = 1
+from bridge.ncnn.graph import Blob
+from bridge.ncnn.layers import PoolingPadMode, PoolingType
 
 
-def global_pool(b: Lowering, kind: int, x: ir.Value, channels: int) -> Blob:
+def global_pool(b: Lowering, kind: PoolingType, x: ir.Value, channels: int) -> Blob:
     shape = b.stored_shape(x)
     image = shape if len(shape) == 3 and shape[0] == channels else (channels, 1, math.prod(shape) // channels)
-    return b.layer("Pooling", [b.blob(x, image)], {0: kind, 4: 1}, (channels,))
+    return b.layer("Pooling", [b.blob(x, image)], (channels,), pooling_type=kind, global_pooling=True)
 
 
 def _pool(
-    b: Lowering, kind: int, x: ir.Value, kernel: Ints, strides: Ints, pads: Ints, dilations: Ints, counts_pads: bool
+    b: Lowering,
+    kind: PoolingType,
+    x: ir.Value,
+    kernel: Ints,
+    strides: Ints,
+    pads: Ints,
+    dilations: Ints,
+    counts_pads: bool,
 ) -> Blob:
     if any(step != 1 for step in dilations):
         raise UnsupportedError("ncnn's pooling has no dilation; use the ONNX or a TOSA target")
@@ -36,11 +41,17 @@ def _pool(
     if counts_pads and any(beyond):
         padded = b.op("Pad", x, [0, 0, *before, 0, 0, *after])
         return _pool(b, kind, padded, kernel, strides, (), (), False)
-    params: Params = {0: kind, 5: _VALID_PADDING, 6: int(counts_pads)}
-    params |= window_params((1, 11, 21), kernel) | window_params((2, 12, 22), strides)
-    params |= window_params((3, 13, 23), before)
-    params |= window_params((14, 15, 16), [q + more for q, more in zip(after, beyond, strict=True)])
-    return b.layer("Pooling" + spatial_suffix(x), [b.blob(x, shape)], params, planes(b.result_shape))
+    return b.layer(
+        "Pooling" + spatial_suffix(x),
+        [b.blob(x, shape)],
+        planes(b.result_shape),
+        pooling_type=kind,
+        pad_mode=PoolingPadMode.VALID,
+        avgpool_count_include_pad=counts_pads,
+        **window_params("kernel", kernel),
+        **window_params("stride", strides),
+        **pad_params(before, [stated + more for stated, more in zip(after, beyond, strict=True)]),
+    )
 
 
 @LAYERS.register("MaxPool")
@@ -55,7 +66,7 @@ def _max_pool(
     ceil_mode: int = 0,
     storage_order: int = 0,
 ) -> Blob:
-    return _pool(b, MAXIMUM, x, kernel_shape, strides, pads, dilations, False)
+    return _pool(b, PoolingType.MAX, x, kernel_shape, strides, pads, dilations, False)
 
 
 @LAYERS.register("AveragePool")
@@ -70,14 +81,14 @@ def _average_pool(
     ceil_mode: int = 0,
     count_include_pad: int = 0,
 ) -> Blob:
-    return _pool(b, AVERAGE, x, kernel_shape, strides, pads, dilations, bool(count_include_pad))
+    return _pool(b, PoolingType.AVERAGE, x, kernel_shape, strides, pads, dilations, bool(count_include_pad))
 
 
 @LAYERS.register("GlobalAveragePool")
 def _global_average(b: Lowering, x: ir.Value) -> Blob:
-    return global_pool(b, AVERAGE, x, planes(static_shape(x))[0])
+    return global_pool(b, PoolingType.AVERAGE, x, planes(static_shape(x))[0])
 
 
 @LAYERS.register("GlobalMaxPool")
 def _global_maximum(b: Lowering, x: ir.Value) -> Blob:
-    return global_pool(b, MAXIMUM, x, planes(static_shape(x))[0])
+    return global_pool(b, PoolingType.MAX, x, planes(static_shape(x))[0])

@@ -15,28 +15,78 @@ import enum
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from bridge.ncnn.graph import Blob, Layer, Net
+from bridge.ncnn.layers import LAYER_TYPES, BinaryOp, PoolingType, ReductionOp, UnaryOp, has_param
 
 LARGEST_HALF = 65504.0
 _HUGE, _TINY, _LARGEST_WHOLE = 3e4, 2.0**-14, 2048
 
 # Shaders hold the squares of a norm's input as halves, and the reciprocal root of its epsilon.
-NORMS = frozenset({"GroupNorm", "InstanceNorm", "LayerNorm", "LRN", "RMSNorm"})
+NORMS = frozenset(kind for kind in LAYER_TYPES if has_param(kind, "eps"))
 _LEAST_EPSILON = 1e-9
-_EPSILON_IDS = {"GroupNorm": 2, "InstanceNorm": 1, "LayerNorm": 1, "RMSNorm": 1}
 _WEIGHTED = ("Convolution", "Deconvolution", "Gemm", "GRU", "InnerProduct", "LSTM", "MatMul", "RNN", "SDPA")
-_MOVES = frozenset("Concat Crop Padding Permute PixelShuffle Reorg Reshape ShuffleChannel Slice Split Tile".split())  # noqa: SIM905
-_BOUNDED = frozenset({"Erf", "HardSigmoid", "Sigmoid", "Softmax", "TanH", "Threshold"})
-# The operations of BinaryOp, UnaryOp and Reduction, by their codes.
-_BINARY = "add sub mul div max min pow sub div pow".split()  # noqa: SIM905
-_UNARY = "abs neg round round square sqrt div exp log periodic periodic periodic bounded bounded bounded div".split()  # noqa: SIM905
-_UNARY += ["bounded", "log", "round", "round"]
-_REDUCTIONS = {0: "sum", 3: "mean", 4: "max", 5: "min", 6: "pow"}
-_GROWING = frozenset({"exp", "pow", "square", "sum"})
-_KEEPING_WHOLE = frozenset({"abs", "max", "min", "move", "neg"})
+
+
+class _Effect(enum.Enum):
+    """What a layer does to the range of its values, and to their being whole."""
+
+    ADD = enum.auto()  # or subtract
+    BOUND = enum.auto()  # its results are small, whatever it reads
+    CLIP = enum.auto()
+    DIVIDE = enum.auto()
+    GROW = enum.auto()  # an exponential, a power or a product of many
+    KEEP = enum.auto()  # it moves elements or changes their signs
+    MAX = enum.auto()
+    MIN = enum.auto()
+    MULTIPLY = enum.auto()
+    OTHER = enum.auto()
+    PERIODIC = enum.auto()
+    ROUND = enum.auto()
+    SUM = enum.auto()  # a sum of many, or a square: it grows, and keeps whole numbers whole
+
+
+_MOVES = "Concat Crop GridSample Padding Permute PixelShuffle Reorg Reshape ShuffleChannel Slice Split Tile"
+_LAYER_EFFECTS = {
+    **dict.fromkeys(_MOVES.split(), _Effect.KEEP),
+    **dict.fromkeys(["Erf", "HardSigmoid", "Sigmoid", "Softmax", "TanH", "Threshold"], _Effect.BOUND),
+    "Clip": _Effect.CLIP,
+    "CumulativeSum": _Effect.SUM,
+}
+_BINARY_EFFECTS: dict[int, _Effect] = {
+    **dict.fromkeys([BinaryOp.ADD, BinaryOp.SUB, BinaryOp.RSUB], _Effect.ADD),
+    **dict.fromkeys([BinaryOp.DIV, BinaryOp.RDIV], _Effect.DIVIDE),
+    **dict.fromkeys([BinaryOp.POW, BinaryOp.RPOW], _Effect.GROW),
+    BinaryOp.MAX: _Effect.MAX,
+    BinaryOp.MIN: _Effect.MIN,
+    BinaryOp.MUL: _Effect.MULTIPLY,
+}
+_UNARY_EFFECTS: dict[int, _Effect] = {
+    **dict.fromkeys([UnaryOp.ABS, UnaryOp.NEG], _Effect.KEEP),
+    **dict.fromkeys([UnaryOp.ACOS, UnaryOp.ASIN, UnaryOp.ATAN, UnaryOp.LOG], _Effect.BOUND),
+    **dict.fromkeys([UnaryOp.CEIL, UnaryOp.FLOOR, UnaryOp.ROUND, UnaryOp.TRUNC], _Effect.ROUND),
+    **dict.fromkeys([UnaryOp.COS, UnaryOp.SIN, UnaryOp.TAN], _Effect.PERIODIC),
+    **dict.fromkeys([UnaryOp.RECIPROCAL, UnaryOp.RSQRT], _Effect.DIVIDE),
+    UnaryOp.EXP: _Effect.GROW,
+    UnaryOp.SQRT: _Effect.OTHER,
+    UnaryOp.SQUARE: _Effect.SUM,
+}
+_REDUCTION_EFFECTS: dict[int, _Effect] = {
+    ReductionOp.MAX: _Effect.MAX,
+    ReductionOp.MEAN: _Effect.OTHER,
+    ReductionOp.MIN: _Effect.MIN,
+    ReductionOp.PROD: _Effect.GROW,
+    ReductionOp.SUM: _Effect.SUM,
+}
+# The layers with several operations: the parameter that chooses one, and the effect of each.
+_OPERATIONS = {
+    "BinaryOp": ("op_type", _BINARY_EFFECTS),
+    "Reduction": ("operation", _REDUCTION_EFFECTS),
+    "UnaryOp": ("op_type", _UNARY_EFFECTS),
+}
 
 
 class _Reach(enum.IntEnum):
@@ -57,7 +107,10 @@ class _Values:
 
 
 def fp32_layers(net: Net, whole_inputs: Mapping[Blob, float], required: Collection[Layer] = ()) -> set[Layer]:
-    """`whole_inputs` has the largest magnitude of each input that holds integers. The net has its Split layers."""
+    """The layers that must stay in fp32, `required` among them, of a net that already has its Split layers.
+
+    `whole_inputs` has the largest magnitude of each input that holds integers.
+    """
     values = {blob: _Values(whole=largest, is_discrete=True) for blob, largest in whole_inputs.items()}
     chosen = set(required)
     decisive: set[Blob] = set()
@@ -79,48 +132,54 @@ def fp32_layers(net: Net, whole_inputs: Mapping[Blob, float], required: Collecti
 
 
 def _is_cheap(layer: Layer) -> bool:
-    """It costs about as much as reading its input."""
+    """Whether a layer costs about as much as reading its input."""
     return not (layer.kind.startswith(_WEIGHTED) or layer.kind in NORMS)
 
 
-def _operation(layer: Layer) -> str:
-    code = layer.params.get(0, 0)
-    if layer.kind in ("BinaryOp", "UnaryOp", "Reduction") and isinstance(code, int):
-        return {"BinaryOp": _BINARY, "UnaryOp": _UNARY, "Reduction": _REDUCTIONS}[layer.kind][code]  # type: ignore[index]
-    if layer.kind in _MOVES or layer.kind == "GridSample" or (layer.kind.startswith("Pooling") and not code):
-        return "move"
-    return "bounded" if layer.kind in _BOUNDED else {"CumulativeSum": "sum", "Clip": "clip"}.get(layer.kind, "other")
+def _effect(layer: Layer) -> _Effect:
+    if layer.kind in _OPERATIONS:
+        name, effects = _OPERATIONS[layer.kind]
+        return effects[cast(int, layer.params[name])]
+    if layer.params.get("pooling_type") is PoolingType.MAX:
+        return _Effect.KEEP
+    return _LAYER_EFFECTS.get(layer.kind, _Effect.OTHER)
 
 
 def _constants(layer: Layer) -> list[np.ndarray]:
-    """Those that its arithmetic uses. A limit that only keeps out what is huge may as well be infinite."""
+    """The constants in a layer's arithmetic. A limit that only keeps out what is huge may as well be infinite."""
     if layer.may_overflow or layer.kind in NORMS:
         return []
-    listed = (each if isinstance(each, Sequence) else [each] for each in layer.params.values())
-    numbers = [each for numbers in listed for each in numbers if isinstance(each, float)]
-    operation = _operation(layer)
-    if operation == "clip" or not _is_cheap(layer):
+    numbers: list[float] = []
+    for value in layer.params.values():
+        numbers += [each for each in (value if isinstance(value, Sequence) else [value]) if isinstance(each, float)]
+    effect = _effect(layer)
+    if effect is _Effect.CLIP or not _is_cheap(layer):
         numbers = [each for each in numbers if abs(each) <= _HUGE]
-    elif operation in ("max", "min"):
-        numbers = [each for each in numbers if each * (1 if operation == "max" else -1) >= -_HUGE]
-    return [*map(np.asarray, numbers), *(weights.data for weights in layer.weights)]
+    elif effect is _Effect.MAX:
+        numbers = [each for each in numbers if each >= -_HUGE]
+    elif effect is _Effect.MIN:
+        numbers = [each for each in numbers if each <= _HUGE]
+    return [*map(np.asarray, numbers), *layer.weights.values()]
 
 
 def _describe(constant: np.ndarray) -> _Values:
     largest = float(max(constant.max(initial=0), -constant.min(initial=0)))
-    reach = _Reach.HUGE if largest > _HUGE else _Reach.WIDE if 0 < largest < _TINY else _Reach.USUAL
+    if largest > _HUGE:
+        return _Values(_Reach.HUGE, is_discrete=True)
+    if 0 < largest < _TINY:
+        return _Values(_Reach.WIDE, is_discrete=True)
     some = constant.flat[:4096] if constant.ndim else constant
-    return _Values(reach, largest if reach is _Reach.USUAL and np.array_equal(some, np.rint(some)) else None, True)
+    return _Values(whole=largest if np.array_equal(some, np.rint(some)) else None, is_discrete=True)
 
 
 def _result(layer: Layer, operands: Sequence[_Values]) -> _Values:
-    operation, constants = _operation(layer), [*map(_describe, _constants(layer))]
+    effect, constants = _effect(layer), [*map(_describe, _constants(layer))]
     if layer.may_overflow:
         return _Values()
     if layer.kind == "MemoryData":
         return constants[0]
-    if operation == "round" or layer.kind == "Threshold":
-        return _Values(whole=math.inf if operation == "round" else 1.0, is_discrete=True)
+    if effect is _Effect.ROUND or layer.kind == "Threshold":
+        return _Values(whole=math.inf if effect is _Effect.ROUND else 1.0, is_discrete=True)
     terms = [*(operands[:1] if layer.kind == "GridSample" else operands), *constants]
     sizes = [each.whole for each in terms if each.whole is not None]
     is_whole = len(sizes) == len(terms)
@@ -130,26 +189,32 @@ def _result(layer: Layer, operands: Sequence[_Values]) -> _Values:
         return _Values(whole=math.inf, is_discrete=True) if sums_whole else _Values()
 
     reach = max(each.reach for each in terms)
-    is_ratio = operation in ("div", "mul") and len(operands) == 2 and reach is _Reach.WIDE
-    is_clamped = operation == "clip" and len(constants) == 2
-    if operation in ("bounded", "log", "periodic") or is_ratio or is_clamped:
+    is_ratio = effect in (_Effect.DIVIDE, _Effect.MULTIPLY) and len(operands) == 2 and reach is _Reach.WIDE
+    is_clamped = effect is _Effect.CLIP and len(constants) == 2
+    if effect in (_Effect.BOUND, _Effect.PERIODIC) or is_ratio or is_clamped:
         reach = max((each.reach for each in constants), default=_Reach.USUAL)
-    elif operation in _GROWING and not is_whole:
+    elif effect in (_Effect.GROW, _Effect.SUM) and not is_whole:
         reach = max(reach, _Reach.WIDE)
-    whole = None
-    if is_whole and (operation in _KEEPING_WHOLE or operation == "clip" or layer.kind == "ReLU"):
-        whole = max(sizes)
-    elif is_whole and operation in ("add", "sub", "mul"):
-        whole = sizes[0] * sizes[-1] if operation == "mul" and all(sizes) else sum(sizes)
-    elif is_whole and layer.kind == "Scale":
-        whole = sizes[0] * max(sizes[1], 1) + sum(sizes[2:])
-    elif is_whole and (operation in ("square", "sum") or layer.kind == "Eltwise"):
-        whole = math.inf
+    whole = _largest_whole(layer, sizes) if is_whole else None
     return _Values(reach, whole, all(each.is_discrete for each in terms))
 
 
+def _largest_whole(layer: Layer, sizes: Sequence[float]) -> float | None:
+    """How large a cheap layer's results are, given whole terms of these sizes. None if they need not be whole."""
+    effect = _effect(layer)
+    if effect in (_Effect.CLIP, _Effect.KEEP, _Effect.MAX, _Effect.MIN) or layer.kind == "ReLU":
+        return max(sizes)
+    if effect is _Effect.MULTIPLY and all(sizes):
+        return sizes[0] * sizes[-1]
+    if effect in (_Effect.ADD, _Effect.MULTIPLY):
+        return sum(sizes)
+    if layer.kind == "Scale":
+        return sizes[0] * max(sizes[1], 1) + sum(sizes[2:])
+    return math.inf if effect is _Effect.SUM or layer.kind == "Eltwise" else None
+
+
 def _needs_fp32(layer: Layer, operands: Sequence[_Values], result: _Values) -> bool:
-    if layer.kind in _EPSILON_IDS and layer.params[_EPSILON_IDS[layer.kind]] < _LEAST_EPSILON:  # type: ignore[operator]
+    if layer.kind in NORMS and cast(float, layer.params["eps"]) < _LEAST_EPSILON:
         return True
     constants = [*map(_describe, _constants(layer))]
     if _is_cheap(layer):
@@ -160,12 +225,16 @@ def _needs_fp32(layer: Layer, operands: Sequence[_Values], result: _Values) -> b
     return has_wide_operand or has_wide_weights or not result.fit_a_half
 
 
-def _before_jumps(net: Net, values: Mapping[Blob, _Values], wanted: Collection[Blob]) -> set[Layer]:
-    """And before the `wanted` blobs. A rounding also needs the products that lead to it from quantized values."""
+def _before_jumps(net: Net, values: Mapping[Blob, _Values], masks: Collection[Blob]) -> set[Layer]:
+    """The roundings, tests and indexing layers, and the cheap layers that lead to them or to one of the `masks`.
+
+    A rounding also needs the products that lead to it from quantized values.
+    """
     found: set[Layer] = set()
-    decisive = dict.fromkeys(wanted, False)  # and whether it leads to a rounding
+    decisive = dict.fromkeys(masks, False)  # and whether it leads to a rounding
     for layer in reversed(net.layers):
-        is_rounding = _operation(layer) in ("round", "periodic")  # a sine shows only the last bits of a large angle
+        # A sine counts as a rounding, since it shows only the last bits of a large angle.
+        is_rounding = _effect(layer) in (_Effect.ROUND, _Effect.PERIODIC)
         rounds = is_rounding or any(decisive.get(blob) for blob in layer.outputs)
         is_reached = any(blob in decisive for blob in layer.outputs)
         if not _is_cheap(layer):

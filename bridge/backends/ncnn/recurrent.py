@@ -7,27 +7,27 @@ import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.hub.values import attributes_of, constant, data_of, input_at, is_static, scalar_of, static_shape
-from bridge.ncnn.graph import Blob, Layer, Params, Weights
+from bridge.ncnn.graph import Blob
+from bridge.ncnn.layers import Direction
 
 _ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 # ONNX's gates, in the order in which ncnn stores them.
 _GATES = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 1, 3]}
-_DIRECTIONS = {"forward": 0, "reverse": 1, "bidirectional": 2}
 
 
 def is_native(node: ir.Node) -> bool:
-    """One whole sequence, constant weights and the usual gates. ncnn's GRU resets after its product."""
+    """Whether ncnn's layer fits: one whole sequence, constant weights, the usual gates, and a GRU that resets last."""
     x, weights, recurrence, bias, lengths, _, _, peepholes = (input_at(node, index) for index in range(8))
     if x is None or not is_static(x) or any(v and data_of(v) is None for v in (weights, recurrence, bias)):
         return False
     given, usual = attributes_of(node), _ACTIVATIONS[node.op_type]
-    steps, batch = static_shape(x)[:2]
+    length, batch = static_shape(x)[:2]
     if given.get("layout"):
-        steps, batch = batch, steps
+        length, batch = batch, length
     is_plain = [name.lower() for name in given.get("activations", usual)] in (usual, usual * 2)
     is_plain &= not (peepholes or given.get("clip") or given.get("input_forget"))
     is_plain &= node.op_type != "GRU" or bool(given.get("linear_before_reset"))
-    return is_plain and batch == 1 and (lengths is None or scalar_of(lengths) == steps)
+    return is_plain and batch == 1 and (lengths is None or scalar_of(lengths) == length)
 
 
 def _biases(kind: str, both: np.ndarray) -> np.ndarray:
@@ -44,15 +44,22 @@ def _recurrent(
     kind, depth = b.source.op_type, static_shape(x)[2]
     weights, recurrence = (np.asarray(data_of(each)) for each in operands[:2])
     (sides, _, hidden), gates = recurrence.shape, _GATES[kind]
-    bias, steps = data_of(input_at(b.source, 3)), static_shape(x)[0] * static_shape(x)[1]
+    bias, length = data_of(input_at(b.source, 3)), static_shape(x)[0] * static_shape(x)[1]
     both = np.zeros((sides, 2, len(gates), hidden)) if bias is None else bias.reshape(sides, 2, -1, hidden)
-    first, last = (Weights(w.reshape(sides, len(gates), -1)[:, gates], tagged=True) for w in (weights, recurrence))
-    stored = [first, Weights(_biases(kind, both), tagged=True, halvable=False), last]
 
     starts = [input_at(b.source, 5 + index) for index in range(2 if kind == "LSTM" else 1)]
     has_state = len(b.source.outputs) > 1 or any(start and scalar_of(start) != 0 for start in starts)
     zeros = constant(np.zeros((sides, hidden), np.float32))
     states = [b.blob(start or zeros, (sides, hidden)) for start in starts if has_state]
-    params: Params = {0: hidden, 1: weights.size, 2: _DIRECTIONS[direction]}
-    layer = Layer(kind, b.origin.name, [b.blob(x, (steps, depth)), *states], params, stored)
-    return list(b.net.add(layer, (steps, sides * hidden), *(state.shape for state in states)))
+    blobs = b.layer_with_results(
+        kind,
+        [b.blob(x, (length, depth)), *states],
+        [(length, sides * hidden), *(state.shape for state in states)],
+        num_output=hidden,
+        weight_data_size=weights.size,
+        direction=Direction[direction.upper()],
+        weight_xc_data=weights.reshape(sides, len(gates), -1)[:, gates],
+        bias_c_data=_biases(kind, both),
+        weight_hc_data=recurrence.reshape(sides, len(gates), -1)[:, gates],
+    )
+    return list(blobs)

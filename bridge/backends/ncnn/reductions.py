@@ -8,15 +8,22 @@ import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.backends.ncnn.movement import resized
-from bridge.backends.ncnn.pooling import AVERAGE, MAXIMUM, global_pool
+from bridge.backends.ncnn.pooling import global_pool
 from bridge.errors import UnsupportedError
 from bridge.hub.builder import END
 from bridge.hub.shapes import runs_of
 from bridge.hub.values import LARGEST_FLOAT32, axes_of, rank_of, required_ints, static_shape
-from bridge.ncnn.graph import Blob, Params
+from bridge.ncnn.graph import Blob
+from bridge.ncnn.layers import PoolingType, ReductionOp
 
-_CODES = {"ReduceSum": 0, "ReduceMean": 3, "ReduceMax": 4, "ReduceMin": 5, "ReduceProd": 6}
-_POOLS = {"ReduceMean": AVERAGE, "ReduceMax": MAXIMUM}
+_CODES = {
+    "ReduceMax": ReductionOp.MAX,
+    "ReduceMean": ReductionOp.MEAN,
+    "ReduceMin": ReductionOp.MIN,
+    "ReduceProd": ReductionOp.PROD,
+    "ReduceSum": ReductionOp.SUM,
+}
+_POOLS = {"ReduceMean": PoolingType.AVERAGE, "ReduceMax": PoolingType.MAX}
 
 
 def _reduction(
@@ -42,9 +49,16 @@ def _reduce(kind: str, b: Lowering, x: ir.Value, axes: list[int]) -> ir.Value:
     if kind in _POOLS and is_trailing and len(stored) == 3 and stored[0] == math.prod(result):
         return b.value(global_pool(b, _POOLS[kind], x, stored[0]), result)
     for option, places in b.shapes_for(x, axes):
-        # Along the listed axes only (1, 3), keeping them (4). Without 5, ncnn refuses the file as too old.
-        params: Params = {0: _CODES[kind], 1: 0, 3: places, 4: 1, 5: 1}
-        blob = b.layer("Reduction", [b.blob(x, option)], params, resized(option, places, [1] * len(axes)))
+        blob = b.layer(
+            "Reduction",
+            [b.blob(x, option)],
+            resized(option, places, [1] * len(axes)),
+            operation=_CODES[kind],
+            reduce_all=False,
+            axes=places,
+            keepdims=True,
+            fixbug0=True,
+        )
         return b.value(blob, result)
     for axis in axes:  # no blob has all these axes as its own
         x = _reduce(kind, b, x, [axis])
@@ -65,7 +79,7 @@ def _running_sum(b: Lowering, x: ir.Value, along: ir.Value, *, exclusive: int = 
     if exclusive:
         x = b.op("Slice", b.op("Pad", x, [1, 0], None, [axis]), [0], [-1], [axis])
     blob, place = b.along(x, axis, most_axes=3)  # it took no more before release 20260526
-    x = b.value(b.layer("CumulativeSum", [blob], {0: place}), shape)
+    x = b.value(b.layer("CumulativeSum", [blob], axis=place), shape)
     return _reversed(b, x, axis) if reverse else x
 
 

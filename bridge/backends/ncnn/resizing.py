@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from bridge.backends.ncnn.gathering import LINEAR, NEAREST, sample
+from bridge.backends.ncnn.gathering import sample
 from bridge.backends.ncnn.linear import planes
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.resize import grids_of
 from bridge.hub.resize_grid import resized_axes
 from bridge.hub.values import constant, static_shape
-from bridge.ncnn.graph import Blob, Params
+from bridge.ncnn.graph import Blob
+from bridge.ncnn.layers import Interpolation, SampleType
 
-_INTERP_TYPES = {"nearest": 1, "linear": 2, "cubic": 3}
+_INTERP_TYPES = {"nearest": Interpolation.NEAREST, "linear": Interpolation.BILINEAR, "cubic": Interpolation.BICUBIC}
 
 
 @LAYERS.register("GridResize")
@@ -32,14 +33,14 @@ def _resize(
     *targets: ir.Value | None,
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
-    **rules: object,
+    **attributes: object,
 ) -> Blob | ir.Value:
-    if mode == "cubic" and (rules.get("cubic_coeff_a", -0.75) != -0.75 or rules.get("exclude_outside")):
+    if mode == "cubic" and (attributes.get("cubic_coeff_a", -0.75) != -0.75 or attributes.get("exclude_outside")):
         raise UnsupportedError("ncnn's bicubic resizing has the coefficient -0.75 and repeats the border")
     axes = resized_axes(b.source)
     if any(axis.rule == "tf_crop_and_resize" for axis in axes):
         raise UnsupportedError("it crops; slice the image first, and give the Resize plain sizes")
-    if rules.get("antialias") and any(axis.scale < 1 for axis in axes):
+    if attributes.get("antialias") and any(axis.scale < 1 for axis in axes):
         raise UnsupportedError("it shrinks with antialiasing; export it without, or resize outside the model")
     positions = [axis.nearest(nearest_mode) if mode == "nearest" else axis.positions(np.float64) for axis in axes]
     return _resample(b, x, positions, mode)
@@ -70,38 +71,47 @@ def _resample_image(b: Lowering, x: ir.Value, positions: list[np.ndarray], mode:
     image, new_sizes = b.blob(x, (channels, *sizes)), [len(each) for each in positions]
     axes = list(zip(positions, sizes, strict=True))
     for corners in (False, True):
-        if all(_is_interp_grid(wanted, size, mode, corners) for wanted, size in axes):
-            params: Params = {0: _INTERP_TYPES[mode], 3: new_sizes[0], 4: new_sizes[1], 6: int(corners)}
-            return b.layer("Interp", [image], params, (channels, *new_sizes))
+        if all(_is_interp_grid(places, size, mode, corners) for places, size in axes):
+            return b.layer(
+                "Interp",
+                [image],
+                (channels, *new_sizes),
+                resize_type=_INTERP_TYPES[mode],
+                output_height=new_sizes[0],
+                output_width=new_sizes[1],
+                align_corner=corners,
+            )
     if mode == "cubic":
         raise UnsupportedError("ncnn resizes bicubically only with half_pixel or align_corners, from 4 pixels up")
-    if mode == "linear" and all(_is_subdivision(wanted, size) for wanted, size in axes):
+    if mode == "linear" and all(_is_subdivision(places, size) for places, size in axes):
         # With one more row and column, the corners of that grid align.
         padded = b.op("Pad", x, [0] * 6 + [1, 1], mode="edge")
-        wider = [np.arange(len(wanted) + 1) * size / len(wanted) for wanted, size in axes]
+        wider = [np.arange(len(places) + 1) * size / len(places) for places, size in axes]
         blob = _resample_image(b, padded, wider, mode)
         assert isinstance(blob, Blob)
         return b.op("Slice", b.value(blob, blob.shape), [0, 0], new_sizes, [1, 2])
-    down, across = ((2 * np.clip(wanted, 0, size - 1) + 1) / size - 1 for wanted, size in axes)
+    down, across = ((2 * np.clip(places, 0, size - 1) + 1) / size - 1 for places, size in axes)
     grid = constant(np.stack(np.meshgrid(across, down)), np.float32)
-    return sample(b, image, b.blob(grid, (2, *new_sizes)), NEAREST if mode == "nearest" else LINEAR)
+    return sample(
+        b, image, b.blob(grid, (2, *new_sizes)), SampleType.NEAREST if mode == "nearest" else SampleType.BILINEAR
+    )
 
 
-def _is_interp_grid(wanted: np.ndarray, size: int, mode: str, corners: bool) -> bool:
-    """Whether the Interp layer reads an axis of this size at the wanted positions."""
-    count = len(wanted)
-    steps = np.arange(count)
+def _is_interp_grid(places: np.ndarray, size: int, mode: str, corners: bool) -> bool:
+    """Whether the Interp layer reads an axis of this size at these positions."""
+    count = len(places)
+    indices = np.arange(count)
     if mode == "nearest":
-        picked = (steps.astype(np.float32) * (np.float32(size) / np.float32(count))).astype(np.int64)
-        return np.array_equal(np.minimum(picked, size - 1), wanted)
+        picked = (indices.astype(np.float32) * (np.float32(size) / np.float32(count))).astype(np.int64)
+        return np.array_equal(np.minimum(picked, size - 1), places)
     if size < (4 if mode == "cubic" else 2) or (corners and count == 1):  # it would read outside, or divide by zero
         return False
-    given = steps * (size - 1) / (count - 1) if corners else (steps + 0.5) * size / count - 0.5
+    given = indices * (size - 1) / (count - 1) if corners else (indices + 0.5) * size / count - 0.5
     if mode == "linear":
-        given, wanted = np.clip(given, 0, size - 1), np.clip(wanted, 0, size - 1)
-    return np.allclose(given, wanted, rtol=0, atol=1e-6)
+        given, places = np.clip(given, 0, size - 1), np.clip(places, 0, size - 1)
+    return np.allclose(given, places, rtol=0, atol=1e-6)
 
 
-def _is_subdivision(wanted: np.ndarray, size: int) -> bool:
-    """Whether the positions start on the first element and part the axis evenly: the rule "asymmetric"."""
-    return np.allclose(np.minimum(wanted, size - 1), np.minimum(np.arange(len(wanted)) * size / len(wanted), size - 1))
+def _is_subdivision(places: np.ndarray, size: int) -> bool:
+    """Whether the positions start on the first element and part the axis evenly: the coordinate mode "asymmetric"."""
+    return np.allclose(np.minimum(places, size - 1), np.minimum(np.arange(len(places)) * size / len(places), size - 1))

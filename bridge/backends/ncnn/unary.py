@@ -20,54 +20,35 @@ from bridge.hub.values import (
     scalar_of,
     static_shape,
 )
-from bridge.ncnn.graph import Blob, Params, Weights
+from bridge.ncnn.graph import Blob
+from bridge.ncnn.layers import UnaryOp
 
-# UnaryOp's functions, in the order of their codes. Later ones are missing in older runtimes, and are decomposed.
-_UNARY = "Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh Log10 Round Trunc"
-_CODES = {name: code for code, name in enumerate(_UNARY.split())}
-
-
-def unary(name: str, b: Lowering, x: ir.Value) -> Blob:
-    return b.layer("UnaryOp", [b.blob(x)], {0: _CODES[name]})
+# The hub operators that are an operation of UnaryOp with the same name, and those that are a layer without parameters.
+_OPERATIONS = "Abs", "Acos", "Asin", "Atan", "Ceil", "Cos", "Exp", "Floor", "Log", "Neg", "Round", "Sin", "Sqrt", "Tan"
+_PLAIN_LAYERS = {"Mish": "Mish", "Relu": "ReLU", "Sigmoid": "Sigmoid", "SiLU": "Swish", "Tanh": "TanH"}
 
 
-for _name in (
-    "Abs",
-    "Neg",
-    "Sqrt",
-    "Exp",
-    "Log",
-    "Sin",
-    "Cos",
-    "Tan",
-    "Asin",
-    "Acos",
-    "Atan",
-    "Ceil",
-    "Floor",
-    "Round",
-):
-    LAYERS[_name] = functools.partial(unary, _name)
+def unary(operation: UnaryOp, b: Lowering, x: ir.Value) -> Blob:
+    return b.layer("UnaryOp", [b.blob(x)], op_type=operation)
 
 
-def _layer(kind: str, activation: Params | None, b: Lowering, x: ir.Value) -> Blob:
-    return b.layer(kind, [b.within_three_axes(x) if kind == "Erf" else b.blob(x)], {}, activation=activation)
+def _plain_layer(kind: str, b: Lowering, x: ir.Value) -> Blob:
+    return b.layer(kind, [b.blob(x)])
 
 
-LAYERS.update(
-    Erf=functools.partial(_layer, "Erf", None),
-    Mish=functools.partial(_layer, "Mish", {9: 5}),
-    Relu=functools.partial(_layer, "ReLU", {9: 1}),
-    Sigmoid=functools.partial(_layer, "Sigmoid", {9: 4}),
-    SiLU=functools.partial(_layer, "Swish", None),
-    Tanh=functools.partial(_layer, "TanH", None),
-)
+LAYERS.update({name: functools.partial(unary, UnaryOp[name.upper()]) for name in _OPERATIONS})
+LAYERS.update({name: functools.partial(_plain_layer, kind) for name, kind in _PLAIN_LAYERS.items()})
+
+
+@LAYERS.register("Erf")
+def _erf(b: Lowering, x: ir.Value) -> Blob:
+    return b.layer("Erf", [b.within_three_axes(x)])
 
 
 @LAYERS.register("Reciprocal")
 def _reciprocal(b: Lowering, x: ir.Value) -> Blob:
     root = private_producer(x, "Sqrt")
-    return unary("Reciprocal", b, x) if root is None else unary("Rsqrt", b, inputs_of(root)[0])
+    return unary(UnaryOp.RECIPROCAL, b, x) if root is None else unary(UnaryOp.RSQRT, b, inputs_of(root)[0])
 
 
 @LAYERS.register("Clip")
@@ -81,12 +62,12 @@ def _clip(b: Lowering, x: ir.Value, low: ir.Value | None = None, high: ir.Value 
     if (least, most) == (0, LARGEST_FLOAT32):
         return b.op("Relu", x)
     least = min(least, most)  # of crossed limits, ONNX gives the upper one
-    return b.layer("Clip", [b.blob(x)], {0: least, 1: most}, activation={9: 3, 10: [least, most]})
+    return b.layer("Clip", [b.blob(x)], min=least, max=most)
 
 
 @LAYERS.register("LeakyRelu")
 def _leaky_relu(b: Lowering, x: ir.Value, *, alpha: float = 0.01) -> Blob:
-    return b.layer("ReLU", [b.blob(x)], {0: alpha}, activation={9: 2, 10: [alpha]})
+    return b.layer("ReLU", [b.blob(x)], slope=alpha)
 
 
 @LAYERS.register("PRelu")
@@ -94,7 +75,7 @@ def _prelu(b: Lowering, x: ir.Value, slope: ir.Value) -> Blob | ir.Value:
     if (alpha := scalar_of(slope)) is not None:
         return b.op("LeakyRelu", x, alpha=alpha)
     if (slopes := per_channel(b, x, slope)) is not None:
-        return b.layer("PReLU", [b.within_three_axes(x)], {0: slopes.size}, weights=[Weights(slopes)])
+        return b.layer("PReLU", [b.within_three_axes(x)], num_slope=slopes.size, slope_data=slopes)
     return b.op("Add", b.op("Relu", x), b.op("Mul", b.op("Min", x, 0), slope))
 
 
@@ -112,29 +93,29 @@ def per_channel(b: Lowering, x: ir.Value, operand: ir.Value) -> np.ndarray | Non
 
 @LAYERS.register("HardSwish")
 def _hard_swish(b: Lowering, x: ir.Value) -> Blob:
-    return b.layer("HardSwish", [b.blob(x)], {0: 1 / 6, 1: 0.5}, activation={9: 6, 10: [1 / 6, 0.5]})
+    return b.layer("HardSwish", [b.blob(x)], alpha=1 / 6, beta=0.5)
 
 
 @LAYERS.register("HardSigmoid")
 def _hard_sigmoid(b: Lowering, x: ir.Value, *, alpha: float = 0.2, beta: float = 0.5) -> Blob | ir.Value:
     if alpha <= 0:  # the layer finds its limits by dividing
         return b.op("Clip", b.op("Add", b.op("Mul", x, alpha), beta), 0, 1)
-    return b.layer("HardSigmoid", [b.blob(x)], {0: alpha, 1: beta})
+    return b.layer("HardSigmoid", [b.blob(x)], alpha=alpha, beta=beta)
 
 
 @LAYERS.register("Elu")
 def _elu(b: Lowering, x: ir.Value, *, alpha: float = 1.0) -> Blob:
-    return b.layer("ELU", [b.blob(x)], {0: alpha})
+    return b.layer("ELU", [b.blob(x)], alpha=alpha)
 
 
 @LAYERS.register("Selu")
 def _selu(b: Lowering, x: ir.Value, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Blob:
-    return b.layer("SELU", [b.blob(x)], {0: alpha, 1: gamma})
+    return b.layer("SELU", [b.blob(x)], **{"alpha": alpha, "lambda": gamma})
 
 
 @LAYERS.register("Gelu")
 def _gelu(b: Lowering, x: ir.Value, *, approximate: str = "none") -> Blob:
-    return b.layer("GELU", [b.blob(x)], {0: int(approximate == "tanh")})
+    return b.layer("GELU", [b.blob(x)], fast_gelu=approximate == "tanh")
 
 
 @LAYERS.register("Cast")
@@ -147,4 +128,4 @@ def _cast(b: Lowering, x: ir.Value, *, to: int, saturate: int = 1) -> Blob | ir.
     if new == np.bool_ and old != new:
         return b.op("Greater", b.op("Abs", x), 0)
     is_whole = old != FLOAT32 or hints_of(b.source).is_whole
-    return unary("Trunc", b, x) if new.kind in "iu" and not is_whole else x
+    return unary(UnaryOp.TRUNC, b, x) if new.kind in "iu" and not is_whole else x

@@ -45,7 +45,7 @@ class NcnnRunner(StateFeedingRunner):
     def in_half_precision(self) -> "NcnnRunner | None":
         """With ncnn's default options if the CPU has halves, else simulated. None for a file in fp32 or with int8."""
         file, runner = ParamFile(open_model(self._param)), copy.copy(self)
-        if not any(layer.stores_halves for layer in file.layers) or any(layer.has_integers for layer in file.layers):
+        if not file.can_run_in_halves:
             return None
         if HAS_HALVES:
             runner._mode = "default"
