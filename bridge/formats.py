@@ -9,6 +9,7 @@ from types import ModuleType
 from bridge import pipelines
 from bridge.errors import InvalidModelError, UsageError
 from bridge.files import ModelFile
+from bridge.frontends.shapes import Chosen, Stated, input_shapes
 from bridge.hub.model import Hub
 from bridge.limits import limited_growth
 from bridge.options import Options, require_choice
@@ -89,11 +90,14 @@ TARGETS = {
 ALIASES = {"mlir-tosa": "mlir"}
 
 
-def load(file: ModelFile, name: str | None, options: Options) -> tuple[Source, Hub]:
+def load(
+    file: ModelFile, name: str | None, options: Options, shaping: Callable[[Stated, Options], Chosen] = input_shapes
+) -> tuple[Source, Hub]:
+    """Reads a model into the hub, with the input shapes that `shaping` makes of the file's and the user's."""
     source = source_of(file, name)
     try:
         with limited_growth(file.size):
-            hub = source.frontend.load(file, options)
+            hub = source.frontend.load(file, options, lambda stated: shaping(stated, options))
     except InvalidModelError as error:
         if str(error).startswith(str(file.path)):
             raise

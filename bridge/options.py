@@ -40,7 +40,6 @@ class Options:
     outputs: Sequence[str] | None = None
     opset: int | None = None
     ncnn_version: str | int | None = None
-    static: bool = False  # not the user's: the target has no dynamic dimensions
 
     def __post_init__(self) -> None:
         if self.quant is not None:

@@ -5,6 +5,8 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError, UsageError
 from bridge.hub.editing import copy_hub, walk
 from bridge.hub.model import Hub
+from bridge.hub.semantics import semantics_of
+from bridge.hub.values import input_at, is_static, subgraphs_of
 from bridge.options import Options
 from bridge.passes.constants import fold_constants
 from bridge.passes.decompose import DECOMPOSITIONS, decompose
@@ -17,6 +19,7 @@ from bridge.passes.guard_nan import guard_nan
 from bridge.passes.layout.channels_first import channel_axes, put_channels_first
 from bridge.passes.layout.channels_last import put_channels_last
 from bridge.passes.layout.transposes import choose_layouts
+from bridge.passes.newer_operators import express_newer_operators
 from bridge.passes.onnxruntime_gaps import suit_onnxruntime
 from bridge.passes.opset import replace_newer_operators, respell
 from bridge.passes.quantization.io_types import float_interface, integer_interface
@@ -28,6 +31,7 @@ from bridge.passes.runner import Pass, run_passes
 from bridge.passes.simplify import reshape_for_transpose, simplify
 from bridge.passes.standard_onnx import expand_composites, separate_outputs
 from bridge.passes.strict_nan import express_nan_modes
+from bridge.passes.unroll import unroll
 
 # The integer kernels of these need more bits than float32 has.
 _FLOAT_IN_NCNN = ("Softmax",)
@@ -48,7 +52,8 @@ def for_onnx(hub: Hub, options: Options) -> list[Pass]:
     has_rms_norm = (options.opset or hub.opset) >= _RMS_NORM_OPSET
     axes = channel_axes(hub) if is_nchw else []  # now, since the passes blur what the source shows
     return [
-        # First, while each comparison is still one node.
+        *_when(options.opset is not None, Pass.of(express_newer_operators)),
+        # Early, while each comparison is still one node.
         *_when(options.strict_nan, Pass.of(express_nan_modes)),
         # These two add and remove QuantizeLinear nodes, which the next pass gives their arithmetic.
         *_when(options.float_io, Pass.of(float_interface)),
@@ -97,6 +102,8 @@ def for_ncnn(hub: Hub, options: Options) -> list[Pass]:
         raise UnsupportedError("ncnn's kernels keep neither NaN nor infinities; leave out --strict-nan")
     rounds = options.quant != "float"
     return [
+        Pass.of(unroll),  # first: it makes the shapes static that the other passes need so
+        Pass.of(express_newer_operators),
         # Before any pass that rearranges the graph: it looks for QDQ groups as the frontend left them.
         Pass.of(to_integer, keep=_FLOAT_IN_NCNN)
         if options.quant == "exact"
@@ -127,6 +134,8 @@ def for_tosa(hub: Hub, options: Options) -> list[Pass]:
     if options.quant != "exact" and any(map(is_quantized, walk(hub.graph))):
         raise UsageError(f"TOSA computes quantized operators in integers; leave out --quant {options.quant}")
     return [
+        Pass.of(unroll, keep=_stays_in_tosa),  # first: it makes the shapes static that the other passes need so
+        Pass.of(express_newer_operators),
         *_when(options.integer_io, Pass.of(integer_interface)),
         Pass.of(decompose, ["Resize"]),  # before `to_integer`: only on a grid has it an integer kernel
         Pass.of(to_integer),  # before any other change: it looks for QDQ groups as the frontend left them
@@ -140,6 +149,20 @@ def for_tosa(hub: Hub, options: Options) -> list[Pass]:
         *_TIDY,  # folds the Transposes of the weights
         Pass.of(choose_layouts),  # cancels those of the images
     ]
+
+
+def _stays_in_tosa(node: ir.Node) -> bool:
+    """Whether an If or a Loop stays even where it could be unrolled, which NPUs need, and which turns GATHER to SLICE.
+
+    What TOSA itself stated stays, and a counted loop whose rounds are all alike. Either needs static shapes.
+    """
+    graphs = subgraphs_of(node)
+    values = [value for graph in graphs for inner in walk(graph) for value in inner.outputs]
+    if not all(map(is_static, (*values, *node.outputs))):
+        return False
+    if semantics_of(node).tosa is not None:
+        return True
+    return node.op_type == "Loop" and input_at(node, 0) is not None and not graphs[0].inputs[0].uses()
 
 
 def _when(condition: bool, *passes: Pass) -> tuple[Pass, ...]:

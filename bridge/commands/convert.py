@@ -1,9 +1,10 @@
 """A conversion from end to end: read, prepare, write aside, verify, and only then put the files in place."""
 
 import contextlib
+import functools
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,9 @@ from bridge import applicability, formats, pipelines
 from bridge.checking.report import Report
 from bridge.errors import UncheckedError, UnsupportedError, UsageError, VerificationError
 from bridge.files import ModelFile, open_model, publish, scratch, spare, staging
+from bridge.frontends import shapes
 from bridge.hub.faults import naming_faults
+from bridge.hub.model import Hub
 from bridge.hub.names import interface_names, with_distinct_names, with_interface_names
 from bridge.hub.tensors import Port
 from bridge.limits import limited_growth
@@ -104,7 +107,6 @@ def convert(
         entry=entry,
         signature=signature,
         outputs=[outputs] if isinstance(outputs, str) else outputs,
-        static=target.static,
     )
     applicability.check_target(options, target)
     checks = CheckOptions(inputs, samples, seed, input_range, atol, rtol, timeout, layers or report is not None)
@@ -115,7 +117,9 @@ def convert(
     file = open_model(source)
     path = _output_path(file, output, target)
     announce(f"reading {file.path.name}")
-    origin, hub = formats.load(file, source_format, options)
+    shaping = shapes.fixed_input_shapes if target.static else shapes.input_shapes
+    read = functools.partial(formats.load, file, source_format, options, shaping)
+    origin, hub = read()
     formats.check_selectors([origin], options)
     if options.outputs is not None:
         cut(hub, options.outputs)
@@ -123,7 +127,7 @@ def convert(
     options = target.with_defaults(options)
     reference = pipelines.reference_of(hub, options) if verify else None
     with staging(path) as folder:
-        with limited_growth(file.size), _suggesting_a_cut(file, origin, options):
+        with limited_growth(file.size), _suggesting_a_cut(read, options):
             announce(f"converting to {target.title}")
             observers = [] if dump_passes is None else [Dumper(Path(dump_passes))]
             run_passes(hub, target.pipeline(hub, options), observers)
@@ -167,13 +171,14 @@ def _name_outputs(report: Report, ports: Sequence[Port]) -> None:
 
 
 @contextlib.contextmanager
-def _suggesting_a_cut(file: ModelFile, source: formats.Source, options: Options) -> Iterator[None]:
+def _suggesting_a_cut(read: Callable[[], tuple[formats.Source, Hub]], options: Options) -> Iterator[None]:
     try:
         yield
     except UnsupportedError as error:
         if not error.blockers or options.outputs is not None:
             raise
-        if not (names := suggest_cut(source.frontend.load(file, options), error.blockers)):  # passes changed ours
+        _, hub = read()  # again, since the passes have changed the first
+        if not (names := suggest_cut(hub, error.blockers)):
             raise
         flag = shlex.join(["--outputs", ",".join(names)])
         raise UnsupportedError(f"{error}\nthe part before that can be cut out with {flag}", error.blockers) from None

@@ -1,7 +1,6 @@
 """The shapes that a model's inputs get, from its own and those the user gives."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from bridge.errors import UsageError
 from bridge.hub.shapes import Shape, compatible, show
@@ -9,16 +8,16 @@ from bridge.limits import check_size
 from bridge.options import InputShapes, Options
 from bridge.text import counted
 
+Stated = Sequence[tuple[str, Shape | None]]  # the name and the shape of each input; None is an unknown rank
+Chosen = tuple[list[Shape], list[str]]  # the shape of each input, and notes on what was assumed
+# A frontend tells its caller what the file states, and is told the shapes to lower the model for.
+ShapeChooser = Callable[[Stated], Chosen]
 
-def static_input_shapes(inputs: Sequence[tuple[str, Shape | None]], options: Options) -> list[Shape]:
-    """For a runtime without dynamic dimensions."""
-    return input_shapes(inputs, dataclasses.replace(options, static=True))[0]
 
-
-def input_shapes(inputs: Sequence[tuple[str, Shape | None]], options: Options) -> tuple[list[Shape], list[str]]:
-    """The shape of each input, and notes on what was assumed. None is an unknown rank."""
+def input_shapes(inputs: Stated, options: Options) -> Chosen:
+    """The stated shapes, with the sizes that the user gives. The other dynamic sizes stay."""
     given = _by_position([name for name, _ in inputs], options.input_shapes)
-    shapes, notes = [], []
+    shapes = []
     for (name, shape), wanted in zip(inputs, given, strict=True):
         if shape is None:
             if wanted is None:
@@ -26,18 +25,30 @@ def input_shapes(inputs: Sequence[tuple[str, Shape | None]], options: Options) -
             shape = (None,) * len(wanted)
         if wanted is not None:
             shape = _fitted(name, shape, tuple(int(size) for size in wanted))
-        elif options.static and None in shape[1:]:
+        check_size(name, shape)
+        shapes.append(shape)
+    return shapes, []
+
+
+def fixed_input_shapes(inputs: Stated, options: Options) -> Chosen:
+    """Like `input_shapes`, but a dynamic batch size becomes 1, and the user must give any other dynamic size."""
+    shapes, notes = input_shapes(inputs, options)
+    for index, ((name, _), shape) in enumerate(zip(inputs, shapes, strict=True)):
+        if None in shape[1:]:
             example = ",".join(str(size or ("N" if axis else 1)) for axis, size in enumerate(shape))
             raise UsageError(
                 f"input {name!r} has the dynamic shape {show(shape)}, and the target needs a static one; "
                 f"give it with --input-shape {name}={example}"
             )
-        elif options.static and None in shape:
-            shape = (1, *shape[1:])
+        if None in shape:
+            shapes[index] = (1, *shape[1:])
             notes.append(f"input {name!r} has a dynamic batch size, now fixed at 1; --input-shape sets another")
-        check_size(name, shape)
-        shapes.append(shape)
     return shapes, notes
+
+
+def static_input_shapes(inputs: Stated, options: Options) -> list[Shape]:
+    """The shapes for a runtime without dynamic dimensions."""
+    return fixed_input_shapes(inputs, options)[0]
 
 
 def _by_position(names: list[str], given: InputShapes | None) -> list[Sequence[int] | None]:

@@ -24,13 +24,17 @@ _LARGEST_SHAPE_OPERAND = 64
 _COUNTS = {"blocksize", "dilations", "group", "kernel_shape", "kv_num_heads", "num_outputs", "q_num_heads", "strides"}
 
 
+class OperandMismatch(InvalidModelError):
+    """An operator's operands do not fit it or each other. With inputs of other sizes they might."""
+
+
 def broadcast(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
         known = {size for size in sizes if size not in (1, None)}
         if len(known) > 1:
-            raise InvalidModelError(f"the shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
+            raise OperandMismatch(f"the shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
         result.append(known.pop() if known else None if None in sizes else 1)
     return tuple(result)
 
@@ -87,7 +91,9 @@ def ask_onnx(
     node.attribute.extend(map(ir.serde.serialize_attribute, make_attributes(attributes)))
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+    except onnx.shape_inference.InferenceError as error:
+        raise OperandMismatch(f"its operands do not fit: {error}") from error
+    except (onnx.checker.ValidationError, ValueError) as error:
         raise InvalidModelError(f"its operands do not fit: {error}") from error
     results = [_result(found.get(name), foreign) for name in node.output]
     if schema.name == "Reshape" and inputs[0] is not None:
@@ -107,7 +113,7 @@ def range_length(start: float, limit: float, delta: float) -> int:
 def _require_same_size(old: Shape, new: Shape) -> None:
     """ONNX's inference takes a Reshape at its word."""
     if None not in (*old, *new) and math.prod(size or 0 for size in old) != math.prod(size or 0 for size in new):
-        raise InvalidModelError(f"the elements of {show(old)} do not fit the shape {show(new)}")
+        raise OperandMismatch(f"the elements of {show(old)} do not fit the shape {show(new)}")
 
 
 def _result(found: onnx.TypeProto | None, foreign: np.dtype | None) -> Result:

@@ -6,7 +6,9 @@ from bridge.files import ModelFile
 from bridge.frontends import tosa
 from bridge.frontends.mlir import bytecode, tf
 from bridge.frontends.mlir.dialects import is_tensorflow, read_program
+from bridge.frontends.shapes import ShapeChooser
 from bridge.hub.model import Hub
+from bridge.hub.names import renamings
 from bridge.mlir import tosa_reading
 from bridge.mlir.program import Program
 from bridge.mlir.scanning import Bytes
@@ -26,11 +28,14 @@ def recognises(data: Bytes) -> bool:
     return data[:4] == bytecode.MAGIC or _START.match(data) is not None
 
 
-def load(file: ModelFile, options: Options) -> Hub:
+def load(file: ModelFile, options: Options, choose_shapes: ShapeChooser) -> Hub:
     program = _program(file, options)
     if is_tensorflow(program):
-        return tf.lower(program, options)
-    return tosa.from_graph(tosa_reading.read(program), options)
+        return tf.lower(program, options, choose_shapes)
+    hub = tosa.from_graph(tosa_reading.read(program), options, choose_shapes)
+    hub.notes += renamings("input", program.input_names(), [port.name for port in hub.inputs])
+    hub.notes += renamings("output", program.output_names(), [port.name for port in hub.outputs])
+    return hub
 
 
 def tosa_graph(file: ModelFile, options: Options) -> Graph | None:

@@ -6,7 +6,6 @@ from bridge.files import ModelFile
 from bridge.frontends.onnx import (  # noqa: F401 (each registers its operators)
     attention,
     control,
-    definitions,
     quantized,
     sequences,
     shapes,
@@ -16,6 +15,7 @@ from bridge.frontends.onnx import (  # noqa: F401 (each registers its operators)
 from bridge.frontends.onnx.interface import lower
 from bridge.frontends.onnx.lowering import OPERATORS
 from bridge.frontends.onnx.reading import opset_of, read
+from bridge.frontends.shapes import ShapeChooser
 from bridge.hub.model import Hub
 from bridge.options import Options
 
@@ -30,8 +30,8 @@ def recognises(data: mmap.mmap) -> bool:
     return len(data) > 2 and data[0] == _IR_VERSION_KEY and 0 < data[1] < 64 and data[2] in _LATER_KEYS
 
 
-def load(file: ModelFile, options: Options) -> Hub:
-    return lower(read(file), options)
+def load(file: ModelFile, options: Options, choose_shapes: ShapeChooser) -> Hub:
+    return lower(read(file), options, choose_shapes)
 
 
 def census(file: ModelFile, options: Options) -> tuple[str, list[str]]:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from bridge.errors import InvalidModelError, UnsupportedError
-from bridge.frontends.loops import abandon, body_inputs, forms_of
+from bridge.frontends.loops import body_inputs, forms_of
 from bridge.frontends.onnx.lowering import OPERATORS, Held, Lowering
-from bridge.hub.inference import Result
+from bridge.hub.inference import OperandMismatch, Result
 from bridge.hub.values import data_of, dtype_of, producer, rank_of, scalar_of, shape_of
+from bridge.passes.unroll.copying import abandon
 
 
 def _lowered(inner: Lowering, body: ir.Graph, count: int) -> ir.Graph:
@@ -37,10 +38,27 @@ def _either(x: ir.Value, y: ir.Value) -> Result:
 def _if(b: Lowering, condition: ir.Value, *, then_branch: ir.Graph, else_branch: ir.Graph) -> Sequence[Held]:
     if (known := data_of(condition)) is not None:
         return Lowering(b.graph, b.context, b).inline(then_branch if known.all() else else_branch, [])
-    count = len(b.source.outputs)
-    first, second = (_lowered(b.scope([], body.name or "branch"), body, count) for body in (then_branch, else_branch))
-    results = [*map(_either, first.outputs, second.outputs)]
-    return b.node("If", [condition], results, {"then_branch": first, "else_branch": second})
+    sources, branches, mismatches = {"then_branch": then_branch, "else_branch": else_branch}, {}, {}
+    for key, body in sources.items():
+        inner = b.scope([], body.name or "branch")
+        try:
+            branches[key] = _lowered(inner, body, len(b.source.outputs))
+        except OperandMismatch as error:
+            abandon(inner.graph)
+            mismatches[key] = error
+    if not mismatches:
+        results = [*map(_either, *(branch.outputs for branch in branches.values()))]
+        return b.node("If", [condition], results, branches)
+    unfit, mismatch = next(iter(mismatches.items()))
+    if not branches:
+        raise mismatch
+    # The source fails wherever it takes that branch, so every run that gives a result takes the other.
+    ((key, branch),) = branches.items()
+    abandon(branch)
+    b.context.notes.append(
+        f"{b.origin} always takes its {key}, since its {unfit} cannot run at these sizes: {mismatch}"
+    )
+    return Lowering(b.graph, b.context, b).inline(sources[key], [])
 
 
 @OPERATORS.register("Loop")

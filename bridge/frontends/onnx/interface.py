@@ -3,11 +3,11 @@
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.frontends.aliases import wanted_names
+from bridge.frontends.dispatch import wanted_names
 from bridge.frontends.onnx.documentation import documentation_of
 from bridge.frontends.onnx.lowering import Context, Lowering, quantization_of
 from bridge.frontends.onnx.reading import NO_NUMBERS, array_of, declared, opset_of
-from bridge.frontends.shapes import input_shapes
+from bridge.frontends.shapes import ShapeChooser
 from bridge.hub.builder import new_graph
 from bridge.hub.editing import prune
 from bridge.hub.model import OPSET, Hub
@@ -17,16 +17,15 @@ from bridge.hub.values import dtype_of, new_value, producer, shape_of
 from bridge.options import Options
 
 
-def lower(model: ir.Model, options: Options) -> Hub:
+def lower(model: ir.Model, options: Options, choose_shapes: ShapeChooser) -> Hub:
     source, version = model.graph, opset_of(model)
     given = [value for value in source.inputs if value.const_value is None]
     kept = _state_inputs(source)
     states = [State(value.name or "", array_of(value.const_value)) for value in kept if value.const_value]
-    arguments, notes = _arguments(given, options)
+    arguments, notes = _arguments(given, choose_shapes)
     arguments += [new_value(state.initial.dtype, state.initial.shape) for state in states]
 
-    inlines_newer = options.static or options.opset is not None
-    context = Context(model, version, max(version, OPSET), inlines_newer, wanted_names(options))
+    context = Context(model, version, max(version, OPSET), wanted_names(options))
     b = Lowering(new_graph(arguments, source.name or "main"), context)
     b.values.update(zip([*given, *kept], arguments, strict=True))
     results = []
@@ -41,12 +40,14 @@ def lower(model: ir.Model, options: Options) -> Hub:
     for old, new in [*zip(given, arguments, strict=False), *zip(source.outputs, b.graph.outputs, strict=True)]:
         _name_dimensions(old, new)
     hub = Hub(b.graph, inputs, outputs[: len(outputs) - len(states)], states, b.context.opset, notes)
+    for note in context.notes:
+        hub.note(note)
     hub.documentation, hub.presumes_channels_first = documentation_of(model), True
     bound_outputs(hub)
     return hub
 
 
-def _arguments(given: list[ir.Value], options: Options) -> tuple[list[ir.Value], list[str]]:
+def _arguments(given: list[ir.Value], choose_shapes: ShapeChooser) -> tuple[list[ir.Value], list[str]]:
     """The hub's inputs, and notes on their shapes."""
     stated = []
     for value in given:
@@ -54,7 +55,7 @@ def _arguments(given: list[ir.Value], options: Options) -> tuple[list[ir.Value],
             raise UnsupportedError(f"input {value.name!r} is no tensor of numbers; export the model with those")
         form = declared(value)
         stated.append((value.name or "", None if form is None else form[1]))
-    shapes, notes = input_shapes(stated, options)
+    shapes, notes = choose_shapes(stated)
     return [new_value(dtype_of(value), shape) for value, shape in zip(given, shapes, strict=True)], notes
 
 

@@ -1,16 +1,16 @@
 """Copies ONNX nodes into the hub: checked, brought to its opset, typed, and computed where they are constant."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from bridge.errors import InvalidModelError, UnsupportedError
-from bridge.frontends.aliases import markable
+from bridge.frontends.dispatch import Dispatcher
 from bridge.frontends.onnx.evaluation import evaluate
 from bridge.frontends.onnx.operands import check_operands, check_results
 from bridge.frontends.onnx.opsets import is_redefined, newest_that_runs, require_older_form, too_new
@@ -20,16 +20,16 @@ from bridge.frontends.onnx.sizes import sharpened
 from bridge.frontends.onnx.unfolding import allowance_of
 from bridge.frontends.signatures import check_attributes, first_misfit
 from bridge.hub.attributes import plain_attributes
-from bridge.hub.builder import Builder, Operand, as_values, new_graph
+from bridge.hub.builder import Operand, as_values, new_graph
 from bridge.hub.inference import ask_onnx
-from bridge.hub.marks import mark_of, set_mark
+from bridge.hub.marks import mark_of
 from bridge.hub.origin import Origin
 from bridge.hub.quantized import affine_of
 from bridge.hub.refusals import placeholder
 from bridge.hub.registry import Registry
 from bridge.hub.sizes import followed, is_partial
 from bridge.hub.tensors import ErrorBound, Port
-from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, origin_of, producer, shape_of
+from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, inputs_of, origin_of, producer, shape_of
 from bridge.limits import MAX_NESTING, check_size
 
 # Only for operators that need more than a copy. The name of one outside the standard starts with its domain.
@@ -53,17 +53,17 @@ class Context:
     model: ir.Model
     source_opset: int
     opset: int  # of the hub
-    inlines_newer: bool  # the target lacks the operators that came after opset 21
     wanted: frozenset[str]  # the tensors that the model is to end at
     inlined: int = 0  # nodes of functions, branches and loop bodies, each time that they are lowered
     unknown: dict[ir.Value, ir.Node] = field(default_factory=dict)  # results of refused nodes, of no known shape
+    notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.opset = newest_that_runs(self.opset)
         self.allowance = allowance_of(self.model)
 
 
-class Lowering(Builder):
+class Lowering(Dispatcher[ir.Node, ir.Value, Held]):
     """A builder for one scope, which knows the hub's value for each of the source's."""
 
     source: ir.Node  # the node being lowered
@@ -76,6 +76,8 @@ class Lowering(Builder):
         self.values: ChainMap[ir.Value, Held] = outer.values.new_child() if outer else ChainMap()
         self.arguments: Mapping[str, Any] = outer.arguments if outer else {}  # the attributes of a function call
         self.is_inner = outer is not None
+        self.prefix = f"{outer.origin.name}/" if outer else ""  # of the names of its nodes
+        self.parameters: Collection[ir.Value] = ()  # of the function being lowered, whose caller may leave some out
         if len(self.values.maps) > MAX_NESTING:
             raise UnsupportedError(f"its branches, loops and functions nest more than {MAX_NESTING} deep")
 
@@ -88,11 +90,8 @@ class Lowering(Builder):
             self.context.inlined += len(body)
             if self.context.inlined > self.context.allowance.nodes:
                 raise UnsupportedError(self.context.allowance.refusal)
-        prefix = f"{self.origin.name}/" if self.is_inner else ""
-        for node in body:
-            name = node.name or next((value.name for value in node.outputs if value.name), "")
-            self.source, self.origin, self.bound = node, Origin(node.op_type, prefix + name), ErrorBound()
-            self._lower(node, [self._operand(value, body) for value in node.inputs])
+        self.parameters = set(body.inputs) if isinstance(body, ir.Function) else ()
+        self.dispatch(body, self.values)
         return [self.held(value) for value in body.outputs]
 
     def held(self, value: ir.Value) -> Held:
@@ -102,25 +101,49 @@ class Lowering(Builder):
             self.values[value] = constant(array_of(value.const_value), name=value.name)
         return self.values[value]
 
-    def _operand(self, value: ir.Value | None, body: ir.Graph | ir.Function) -> Held | None:
-        is_left_out = isinstance(body, ir.Function) and value not in self.values and value in body.inputs
-        return None if value is None or is_left_out else self.held(value)
+    def _operands(self) -> list[Held | None]:
+        def is_left_out(value: ir.Value) -> bool:
+            return value in self.parameters and value not in self.values
 
-    def _lower(self, node: ir.Node, operands: list[Held | None]) -> None:
-        tensors = [x for each in operands if each is not None for x in (each if isinstance(each, Items) else [each])]
-        try:
-            if cause := next((self.context.unknown[x] for x in tensors if x in self.context.unknown), None):
+        return [None if value is None or is_left_out(value) else self.held(value) for value in self.source.inputs]
+
+    @property
+    def is_main(self) -> bool:
+        return not self.is_inner
+
+    @property
+    def wanted(self) -> Collection[str]:
+        return self.context.wanted
+
+    def is_wanted(self, tensor: ir.Value) -> bool:
+        return super().is_wanted(tensor) and not tensor.is_graph_output()
+
+    def builder_for(self, operator: ir.Node) -> Self:
+        name = operator.name or next((value.name for value in operator.outputs if value.name), "")
+        self.source, self.origin, self.bound = operator, Origin(operator.op_type, self.prefix + name), ErrorBound()
+        return self
+
+    def result_tensors(self) -> Sequence[ir.Value]:
+        return self.source.outputs
+
+    def name_of(self, tensor: ir.Value) -> str:
+        return tensor.name or ""
+
+    def call_handler(self, items: MutableMapping[ir.Value, Held]) -> Sequence[Held]:
+        operands = self._operands()
+        for x in _tensors(operands):
+            if (cause := self.context.unknown.get(x)) is not None:  # the refusal is that of the earlier node
                 self.origin = origin_of(cause)
                 raise UnsupportedError(cause.attributes.get_string("reason"))
-            results = self._dispatch(node, operands)
-        except UnsupportedError as error:
-            results = self._refused(node, tensors, str(error))
-        except InvalidModelError as error:
-            raise InvalidModelError(f"{self.origin}: {error}") from error
-        for old, new in zip(node.outputs, results, strict=False):
-            self.values[old] = self._described(old, new) if isinstance(new, ir.Value) else new
+        results = self._apply(self.source, operands)
+        for old, new in zip(self.source.outputs, results, strict=False):
+            if isinstance(new, ir.Value) and new.producer() is None:
+                new.name = new.name or old.name
+            elif isinstance(new, ir.Value):
+                check_size(old.name or "", shape_of(new))
+        return results
 
-    def _dispatch(self, node: ir.Node, operands: list[Held | None]) -> Sequence[Held]:
+    def _apply(self, node: ir.Node, operands: list[Held | None]) -> Sequence[Held]:
         attributes = self._attributes(node)
         if (function := self.context.model.functions.get(node.op_identifier())) is not None:
             return self.call(function, operands, attributes)
@@ -173,25 +196,22 @@ class Lowering(Builder):
         inner.arguments = {name: each.value for name, each in function.attributes.items()} | dict(attributes)
         return inner.inline(function, operands)
 
-    def _refused(self, node: ir.Node, operands: list[ir.Value], reason: str) -> list[ir.Value]:
-        stated = [declared(value) for value in node.outputs]
-        results = placeholder(self, operands, [each or (FLOAT32, ()) for each in stated], reason)
+    def stand_ins(self, items: MutableMapping[ir.Value, Held], reason: str) -> list[ir.Value]:
+        stated = [declared(value) for value in self.source.outputs]
+        results = placeholder(self, _tensors(self._operands()), [each or (FLOAT32, ()) for each in stated], reason)
+        for old, new in zip(self.source.outputs, results, strict=True):
+            check_size(old.name or "", shape_of(new))
         self.context.unknown |= {y: self.graph[-1] for y, each in zip(results, stated, strict=True) if each is None}
         return results
 
-    def _described(self, old: ir.Value, new: ir.Value) -> ir.Value:
-        """Gives a result its name and its mark. The sizes that the file states for it may be those of another input."""
-        scale = quantization_of(producer(new, "QuantizeLinear"))
-        if not self.is_inner and old.name in self.context.wanted and not old.is_graph_output():
-            scale = mark.quantization if (mark := mark_of(new)) else scale
-            new = markable(self, new, old.name or "")
-        if new.producer() is None:
-            new.name = new.name or old.name
-            return new
-        check_size(old.name or "", shape_of(new))
-        if not self.is_inner and old.name and mark_of(new) is None:
-            set_mark(new, Port(old.name, dtype_of(new), shape_of(new), self.origin, scale, bound=self.bound))
-        return new
+    def mark_for(self, value: ir.Value, tensor: ir.Value) -> Port | None:
+        """The shape is the hub's, since the sizes that the file states may be those for another input."""
+        if not tensor.name:
+            return None
+        scale = quantization_of(producer(value, "QuantizeLinear"))
+        if (copy := producer(value, "Identity")) is not None and (original := mark_of(inputs_of(copy)[0])):
+            scale = original.quantization
+        return Port(tensor.name, dtype_of(value), shape_of(value), self.origin, scale, bound=self.bound)
 
     @property
     def result_count(self) -> int:
@@ -234,6 +254,11 @@ class Lowering(Builder):
         outputs = self.node(kind, inputs, results, attributes)
         is_of_sizes = any(x is not None and is_partial(x) for x in inputs)
         return [followed(outputs[0])] if is_of_sizes and count == 1 else outputs
+
+
+def _tensors(operands: Sequence[Held | None]) -> list[ir.Value]:
+    """The operands that are there, with each sequence as its items."""
+    return [x for each in operands if each is not None for x in (each if isinstance(each, Items) else [each])]
 
 
 def _is_read(value: ir.Value) -> bool:

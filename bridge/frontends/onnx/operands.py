@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from bridge.errors import InvalidModelError
-from bridge.hub.inference import Result
+from bridge.hub.inference import OperandMismatch, Result
 from bridge.hub.shapes import Shape, compatible, show
 from bridge.hub.values import data_of, shape_of
 
@@ -28,16 +28,16 @@ def check_operands(kind: str, inputs: Sequence[ir.Value | None], attributes: Giv
             raise InvalidModelError(f"its input has no axis {axis}")
     if kind in _FITS and not _FITS[kind](attributes, *shapes):
         listed = ", ".join(show(shape) for shape in shapes if shape is not None)
-        raise InvalidModelError(f"its attributes and its operands, {listed}, do not fit")
+        raise OperandMismatch(f"its attributes and its operands, {listed}, do not fit")
 
 
 def check_results(kind: str, inputs: Sequence[ir.Value | None], attributes: Given, results: Sequence[Result]) -> None:
     shape = results[0][1]
     if any((size or 0) < 0 for _, each in results for size in each):
-        raise InvalidModelError(f"its result would have the shape {show(shape)}")
+        raise OperandMismatch(f"its result would have the shape {show(shape)}")
     needs_values = kind in ("DFT", "Resize") or (kind == "Pad" and attributes.get("mode", "constant") != "constant")
     if needs_values and inputs[0] is not None and 0 in shape_of(inputs[0]) and 0 not in shape and None not in shape:
-        raise InvalidModelError(f"it cannot make a result of the shape {show(shape)} from an empty input")
+        raise OperandMismatch(f"it cannot make a result of the shape {show(shape)} from an empty input")
 
 
 def _axes(kind: str, inputs: Sequence[ir.Value | None], given: Given) -> list[int]:

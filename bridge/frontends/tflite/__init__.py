@@ -1,6 +1,7 @@
 """TFLite models, float and quantized. A quantized operator enters the hub as QDQ, with the name of its kernel."""
 
 from bridge.files import ModelFile
+from bridge.frontends.shapes import ShapeChooser
 from bridge.frontends.tflite import (  # noqa: F401 (each registers its operators)
     bitcast,
     control,
@@ -28,8 +29,8 @@ from bridge.tflite.reading import read, recognises
 __all__ = ["census", "load", "operators", "recognises"]
 
 
-def load(file: ModelFile, options: Options) -> Hub:
-    return lower(read(file.data), options)
+def load(file: ModelFile, options: Options, choose_shapes: ShapeChooser) -> Hub:
+    return lower(read(file.data), options, choose_shapes)
 
 
 def census(file: ModelFile, options: Options) -> tuple[str, list[str]]:

@@ -1,4 +1,4 @@
-"""One step of an RNN or an LSTM in floats. The weights of all gates are joined, so that a step has one product."""
+"""One time step of an RNN or an LSTM in floats. The weights of all gates are joined into one product."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -49,10 +49,10 @@ class Cell(Protocol):
     widths: list[int]  # of its states
 
     def project(self, b: Lowering, rows: Sequence[ir.Value]) -> ir.Value:
-        """What the inputs add to the gates, for all steps at once."""
+        """What the inputs add to the gates, for all time steps at once."""
 
-    def step(self, b: Lowering, projected: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
-        """The new states, of which the first is the step's output."""
+    def advance(self, b: Lowering, projected: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
+        """The new states, of which the first is the time step's output."""
 
 
 def require_shapes(operands: Sequence[Operand | None], shape: tuple[int, ...]) -> None:
@@ -120,7 +120,7 @@ class RnnCell:
     def project(self, b: Lowering, rows: Sequence[ir.Value]) -> ir.Value:
         return _projected(b, rows, self.inputs, self.bias)
 
-    def step(self, b: Lowering, projected: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
+    def advance(self, b: Lowering, projected: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
         return [curve(b, b.op("Add", projected, product(b, states[0], self.recurrent)), self.activation)]
 
 
@@ -190,7 +190,7 @@ class LstmCell:
     def project(self, b: Lowering, rows: Sequence[ir.Value]) -> ir.Value:
         return _projected(b, rows, self.inputs, None if self.gates.norms else joined(b, self.gates.biases).value)
 
-    def step(self, b: Lowering, projected: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
+    def advance(self, b: Lowering, projected: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
         output, cell = states
         sums = slicing.split(b, b.op("Add", projected, product(b, output, self.recurrent)), 1, len(self.peepholes))
 

@@ -1,18 +1,20 @@
 """Branches, loops, calls and resource variables. ONNX has no state, so a variable is threaded through as a value."""
 
+import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.frontends.loops import abandon, body_inputs, forms_of
+from bridge.frontends.loops import abandoned_if_refused, body_inputs, forms_of, lower_while, with_final_shapes
 from bridge.frontends.tensorflow.checks import common_shape, require
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.tensors import Handle, Item
 from bridge.hub.inference import Result
 from bridge.hub.values import data_of, dtype_of, shape_of
-from bridge.limits import MAX_UNROLLED
+from bridge.passes.unroll.copying import abandon
 from bridge.tflite.graph import Subgraph, Tensor
 
 Passed = ir.Value | Handle
@@ -91,22 +93,49 @@ def _if(b: Lowering, condition: ir.Value, *arguments: Passed, then_subgraph: int
 
 @OPERATORS.register("WHILE")
 def _while(b: Lowering, *arguments: Passed, cond_subgraph: int, body_subgraph: int) -> list[Item]:
-    """ONNX tests at the end of the body, so the condition is lowered twice: there, and before the loop."""
-    condition, body = b.subgraph(cond_subgraph), b.subgraph(body_subgraph)
-    items: list[Item] = list(arguments)
-    while True:  # a static target gets each round written out, for as long as the condition is a constant
-        enters = _truth(b, b.inline(condition, items))
-        known = data_of(enters)
-        if known is not None and not known:
-            return items
-        if known is None or not b.context.static or b.context.inlined > MAX_UNROLLED:
-            return _loop(b, condition, body, items, enters)
-        items = b.inline(body, items)
+    return lower_while(_While(b, b.subgraph(cond_subgraph), b.subgraph(body_subgraph)), list(arguments))
+
+
+@dataclass
+class _While:
+    """A WHILE, as `lower_while` takes it."""
+
+    b: Lowering
+    condition: Subgraph
+    body: Subgraph
+
+    def goes_on(self, state: list[Item]) -> ir.Value:
+        return _truth(self.b, self.b.inline(self.condition, state))
+
+    def one_round(self, state: list[Item]) -> list[Item]:
+        return self.b.inline(self.body, state)
+
+    def as_loop(self, state: list[Item], enters: ir.Value) -> list[Item]:
+        return _loop(self.b, self.condition, self.body, state, enters)
+
+    def refusal_count(self) -> int:
+        return len(self.b.context.blockers)
+
+    def try_as_loop(self, state: list[Item], enters: ir.Value) -> list[Item] | None:
+        refused, variables = self.refusal_count(), dict(self.b.variables)
+        with contextlib.suppress(UnsupportedError):
+            results = self.as_loop(state, enters)
+            if self.refusal_count() == refused:
+                return results
+        del self.b.context.blockers[refused:]
+        self.b.variables.update(variables)
+        return None
 
 
 def _loop(b: Lowering, condition: Subgraph, body: Subgraph, items: list[Item], enters: ir.Value) -> list[Item]:
-    """It carries its tensors, and after them the variables that its body turns out to write."""
-    places = [index for index, item in enumerate(items) if not isinstance(item, Handle)]
+    """The Loop carries the tensors that change, and after them the variables that its body turns out to write.
+
+    ONNX tests at the end of the body, so the condition is lowered twice: there, and before the loop.
+    """
+    require(len(items) == len(body.inputs) == len(body.outputs), "its body should return what it takes")
+    # What the body only passes on is read from outside, so that weights stay constants.
+    changes = [given is not taken for taken, given in zip(body.inputs, body.outputs, strict=True)]
+    places = [index for index, item in enumerate(items) if changes[index] and not isinstance(item, Handle)]
     written: list[Tensor | Handle] = []
     forms = forms_of(_values([items[index] for index in places]))
 
@@ -121,15 +150,21 @@ def _loop(b: Lowering, condition: Subgraph, body: Subgraph, items: list[Item], e
     while True:
         inputs = body_inputs(forms)
         inner = b.scope(inputs, body.name)
-        following = inner.inline(body, bind(inner, inputs[2:]))
-        repeats = _truth(inner, inner.inline(condition, following))
-        if any(isinstance(old, Handle) and new != old for old, new in zip(items, following, strict=True)):
-            raise UnsupportedError(_NOT_REAL)
-        more = [key for key, value in b.variables.items() if inner.variables[key] is not value and key not in written]
-        wider = _joined(forms, forms_of(carried(inner, following))) + forms_of([b.variables[key] for key in more])
+        with abandoned_if_refused(inner.graph):
+            following = inner.inline(body, bind(inner, inputs[2:]))
+            repeats = _truth(inner, inner.inline(condition, following))
+            if any(isinstance(old, Handle) and new != old for old, new in zip(items, following, strict=True)):
+                raise UnsupportedError(_NOT_REAL)
+            assigned = [key for key, value in b.variables.items() if inner.variables[key] is not value]
+            more = [key for key in assigned if key not in written]
+            wider = _joined(forms, forms_of(carried(inner, following))) + forms_of(b.variables[key] for key in more)
         if wider == forms:
             break
         forms, written = wider, written + more
         abandon(inner.graph)
+    if not forms:
+        abandon(inner.graph)
+        return items
     attributes = {"body": inner.finish([repeats, *carried(inner, following)])}
-    return bind(b, b.node("Loop", [None, enters, *carried(b, items)], forms, attributes))
+    results = b.node("Loop", [None, enters, *carried(b, items)], forms, attributes)
+    return bind(b, with_final_shapes(b.context.unroller, results))

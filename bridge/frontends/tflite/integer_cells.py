@@ -65,7 +65,7 @@ class IntegerLstmCell:
         total = integer_product(b, rows[0], self.input.zero, self.inputs.value, joined(b, self.gates.biases).value)
         return _saturated(b, times(b, total, self.inputs.affine.scale * self.input.scale / _GATE_SCALE))
 
-    def step(self, b: Lowering, projected: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
+    def advance(self, b: Lowering, projected: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
         assert self.recurrent.affine is not None
         output, cell = states[0], b.cast(states[1], INT32)
         total = integer_product(b, output, self.output.zero, self.recurrent.value)

@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.frontends.aliases import wanted_names
-from bridge.frontends.shapes import input_shapes
+from bridge.frontends.dispatch import wanted_names
+from bridge.frontends.shapes import ShapeChooser
 from bridge.frontends.tensorflow.checks import require
 from bridge.frontends.tflite.lowering import Context, Lowering, Variables
 from bridge.frontends.tflite.tensors import Handle, affine_of_tensor, is_quantized, port_of, require_supported
@@ -23,14 +23,14 @@ from bridge.options import Options
 from bridge.tflite.graph import Model, Signature, Subgraph, Tensor
 
 
-def lower(model: Model, options: Options) -> Hub:
+def lower(model: Model, options: Options, choose_shapes: ShapeChooser) -> Hub:
     signature = model.signature(options.signature)
-    main, context = signature.subgraph, Context(model, options.static, wanted_names(options))
+    main, context = signature.subgraph, Context(model, wanted_names(options))
     for tensor in (*main.inputs, *main.outputs):
         _require_numbers(tensor)
     require(len(set(main.inputs)) == len(main.inputs), "a tensor is listed twice among the inputs")
     require(main.outputs, "the model has no outputs")
-    inputs, notes = _inputs(signature, options)
+    inputs, notes = _inputs(signature, choose_shapes)
     arguments = [new_value(port.dtype, port.shape) for port in inputs]
 
     initial = _initial_values(main, context)
@@ -56,14 +56,15 @@ def lower(model: Model, options: Options) -> Hub:
     return hub
 
 
-def _inputs(signature: Signature, options: Options) -> tuple[list[Port], list[str]]:
-    """With notes on their shapes."""
+def _inputs(signature: Signature, choose_shapes: ShapeChooser) -> tuple[list[Port], list[str]]:
+    """The model's inputs, and notes on their shapes."""
     main = signature.subgraph
     names = [signature.inputs.get(tensor.index) or tensor.name for tensor in main.inputs]
-    shapes, notes = input_shapes([(name, each.shape) for name, each in zip(names, main.inputs, strict=True)], options)
+    shapes, notes = choose_shapes([(name, each.shape) for name, each in zip(names, main.inputs, strict=True)])
     time_major = any(operator.options.get("time_major") for operator in main.operators)
-    if any(tensor.is_variable for tensor in main.tensors) and not (options.static or time_major):
-        shapes, notes = _with_stored_batch(main, names, shapes)
+    if any(tensor.is_variable for tensor in main.tensors) and not time_major:
+        shapes, batch_notes = _with_stored_batch(main, names, shapes)
+        notes += batch_notes
     return list(map(port_of, main.inputs, shapes, names)), notes
 
 

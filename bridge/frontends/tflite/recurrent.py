@@ -1,6 +1,6 @@
 """RNN and LSTM. Their state is the model's, and lives from one run to the next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -8,16 +8,15 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.frontends.loops import body_inputs, forms_of
 from bridge.frontends.tensorflow import slicing
-from bridge.frontends.tensorflow.checks import require, require_alike, require_rank
+from bridge.frontends.tensorflow.checks import require, require_alike, require_floats, require_rank
 from bridge.frontends.tflite.cells import Cell, Gates, LstmCell, Operand, RnnCell, depth_of, listed_operands, present
 from bridge.frontends.tflite.integer_cells import IntegerLstmCell
 from bridge.frontends.tflite.lowering import FLIPPED_STATE, OPERATORS, Lowering
+from bridge.frontends.tflite.standard_layers import StandardLayer, standard_layer
 from bridge.frontends.tflite.tensors import is_quantized
 from bridge.hub.sizes import size_along
-from bridge.hub.values import dtype_of, rank_of, shape_of, size_of
-
-# So many steps are written out, and a longer sequence becomes a loop. A static target has no other way.
-_UNROLLED, _UNROLLED_IF_STATIC = 32, 2048
+from bridge.hub.values import dtype_of, rank_of, shape_of, size_of, static_shape
+from bridge.limits import MAX_TIME_STEPS
 
 
 def _run(
@@ -28,56 +27,84 @@ def _run(
     time: int | None,
     reverse: bool = False,
 ) -> ir.Value:
-    """Steps along the axis `time`, or just once, and stores the last states."""
+    """Runs the cell along the axis `time`, or just once, and stores the last states."""
     x = inputs[0].value
     require_rank(x, 2 if time is None else 3, "input")
     batch = size_of(states[0].value) // cell.widths[0]
     require(shape_of(x)[1 if time == 0 else 0] in (batch, None), f"its state is for a batch of {batch}")
     for state, width in zip(states, cell.widths, strict=True):
         require(state.tensor.is_variable and size_of(state.value) == batch * width, "its state does not fit it")
-    projected = cell.project(b, [b.reshape(each.value, [None, depth_of(each.value)]) for each in inputs])
     values = [b.reshape(state.value, [batch, width]) for state, width in zip(states, cell.widths, strict=True)]
-    if time is None:
-        values = cell.step(b, b.reshape(projected, [batch, None]), values)
-        y = values[0]
+    layer = standard_layer(b, cell) if len(inputs) == 1 else None
+    if layer is not None:
+        y, values = _run_layer(b, layer, x, values, time, reverse)
     else:
-        if b.semantics.dynamic_range:
-            b.allow(relative_once_rounded=FLIPPED_STATE)
-        steps = [shape_of(x)[0], batch] if time == 0 else [batch, shape_of(x)[1]]
-        y, values = _scan(b, cell, b.reshape(projected, [*steps, shape_of(projected)[1]]), values, time, reverse)
+        y, values = _run_cell(b, cell, inputs, values, time, reverse)
     for state, value in zip(states, values, strict=True):
         require_alike(state.value, value)
         b.variables[state.tensor] = b.reshape(value, shape_of(state.value))
     return y
 
 
-def _scan(
-    b: Lowering, cell: Cell, projected: ir.Value, states: list[ir.Value], time: int, reverse: bool
+def _run_layer(
+    b: Lowering, layer: StandardLayer, x: ir.Value, states: list[ir.Value], time: int | None, reverse: bool
 ) -> tuple[ir.Value, list[ir.Value]]:
-    """The outputs of all steps, and the last states."""
-    length = shape_of(projected)[time]
-    if not length or length > (_UNROLLED_IF_STATIC if b.context.static else _UNROLLED):
-        return _loop(b, cell, projected, states, time, reverse)
-    b.spend(length)
-    outputs, direction = [], -1 if reverse else 1
-    for part in slicing.unpack(b, projected, time, length)[::direction]:
-        states = cell.step(b, part, states)
-        outputs.append(states[0])
-    return slicing.pack(b, outputs[::direction], time), states
+    """The outputs of all time steps and the last states, from ONNX's own RNN or LSTM."""
+    require_floats(x, layer.weights, *states)
+    require(depth_of(x) == shape_of(layer.weights)[2], "its weights do not fit its input")
+    batch, width = static_shape(states[0])
+    states = [b.reshape(state, [1, batch, width]) for state in states]
+
+    def advance(b: Lowering, row: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
+        return layer.run(b, b.reshape(row, [1, batch, depth_of(x)]), states)[1]
+
+    if time is None:
+        states = advance(b, x, states)
+        return b.reshape(states[0], [batch, width]), states
+    order, length = [time, 1 - time, 2], shape_of(x)[time]
+    sequence = b.reshape(b.transpose(x, order), [length, batch, depth_of(x)])
+    # ONNX's LSTM cannot clip its cell between time steps, and no decomposition takes a sequence past the limit.
+    if layer.cell_clip or (length or 0) > MAX_TIME_STEPS:
+        y, states = _loop(b, advance, sequence, states, 0, reverse)
+    else:
+        y, states = layer.run(b, sequence, states, reverse=reverse)
+    return b.transpose(b.op("Squeeze", y, [1]), order), states
+
+
+def _run_cell(
+    b: Lowering, cell: Cell, inputs: Sequence[Operand], states: list[ir.Value], time: int | None, reverse: bool
+) -> tuple[ir.Value, list[ir.Value]]:
+    """The outputs of all time steps and the last states, from a Loop over the cell's own operators."""
+    batch, shape = shape_of(states[0])[0], shape_of(inputs[0].value)
+    projected = cell.project(b, [b.reshape(each.value, [None, depth_of(each.value)]) for each in inputs])
+    if time is None:
+        states = cell.advance(b, b.reshape(projected, [batch, None]), states)
+        return states[0], states
+    if b.semantics.dynamic_range:
+        b.allow(relative_once_rounded=FLIPPED_STATE)
+    sizes = [shape[0], batch] if time == 0 else [batch, shape[1]]
+    return _loop(b, cell.advance, b.reshape(projected, [*sizes, shape_of(projected)[1]]), states, time, reverse)
 
 
 def _loop(
-    b: Lowering, cell: Cell, projected: ir.Value, states: list[ir.Value], time: int, reverse: bool
+    b: Lowering,
+    advance: Callable[[Lowering, ir.Value, Sequence[ir.Value]], list[ir.Value]],
+    projected: ir.Value,
+    states: list[ir.Value],
+    time: int,
+    reverse: bool,
 ) -> tuple[ir.Value, list[ir.Value]]:
+    """`advance` makes the next states from one time step of `projected`. The first state is also the output."""
     if reverse:
         projected = slicing.reverse(b, projected, [time])
     forms = forms_of(states)
     index, repeats, *carried = body_inputs(forms)
     inner = b.scope([index, repeats, *carried], "step")
-    following = cell.step(inner, inner.op("Gather", projected, index, axis=time), carried)
+    following = advance(inner, inner.op("Gather", projected, index, axis=time), carried)
     body = inner.finish([repeats, *following, following[0]])
     stacked = dtype_of(states[0]), (shape_of(projected)[time], *shape_of(states[0]))
-    *states, y = b.node("Loop", [size_along(b, projected, time), np.True_, *states], [*forms, stacked], {"body": body})
+    count = size_along(b, projected, time)
+    *states, y = b.node("Loop", [count, np.True_, *states], [*forms, stacked], {"body": body})
     if reverse:
         y = slicing.reverse(b, y, [0])
     return (y if time == 0 else b.transpose(y, [1, 0, 2])), states
@@ -92,7 +119,7 @@ def _both_ways(b: Lowering, results: list[ir.Value], merge: bool) -> list[ir.Val
 
 
 def _side_inputs(first: Operand, extra: Operand | None, *, has_weights: bool) -> list[list[Operand]]:
-    """For each direction. Without weights of its own, an auxiliary input is the backward direction's only one."""
+    """The inputs of each direction. Without weights of its own, an auxiliary input is the backward direction's only one."""
     return [present([first, extra])] * 2 if has_weights else [[first], [extra or first]]
 
 

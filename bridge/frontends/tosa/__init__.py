@@ -1,7 +1,7 @@
 """TOSA of any version and encoding, lowered from the one 1.0 graph."""
 
 from bridge.files import ModelFile
-from bridge.frontends.shapes import input_shapes
+from bridge.frontends.shapes import ShapeChooser
 from bridge.frontends.tosa import control, elementwise, movement, tensor
 from bridge.frontends.tosa.lowering import OPERATORS, lower
 from bridge.hub.model import Hub
@@ -14,13 +14,14 @@ from bridge.tosa.reading import read, recognises
 __all__ = ["OPERATORS", "control", "elementwise", "from_graph", "load", "movement", "recognises", "tensor"]
 
 
-def load(file: ModelFile, options: Options) -> Hub:
-    return from_graph(read(file.data), options)
+def load(file: ModelFile, options: Options, choose_shapes: ShapeChooser) -> Hub:
+    return from_graph(read(file.data), options, choose_shapes)
 
 
-def from_graph(graph: Graph, options: Options) -> Hub:
-    shapes, notes = input_shapes([(each.name, each.shape) for each in graph.main.inputs], options)
-    if options.static or shapes != [each.shape for each in graph.main.inputs]:
+def from_graph(graph: Graph, options: Options, choose_shapes: ShapeChooser) -> Hub:
+    shapes, notes = choose_shapes([(each.name, each.shape) for each in graph.main.inputs])
+    is_static = all(None not in shape for shape in shapes)  # tensors inside may still be stated as dynamic
+    if is_static or shapes != [each.shape for each in graph.main.inputs]:
         fix_shapes(graph, shapes)
     hub = lower(graph, options)
     hub.notes += graph.warnings + notes

@@ -1,18 +1,16 @@
 """Walks a TOSA graph and hands each operator to its lowering."""
 
 import math
-from collections.abc import Collection, Sequence
-from typing import cast
+from collections.abc import Collection, MutableMapping, Sequence
+from typing import Self, cast
 
 import numpy as np
 import onnx_ir as ir
 
-from bridge.errors import UnsupportedError
-from bridge.frontends.aliases import markable, wanted_names
-from bridge.hub.builder import Builder, new_graph
+from bridge.frontends.dispatch import Dispatcher, wanted_names
+from bridge.hub.builder import new_graph
 from bridge.hub.editing import prune
 from bridge.hub.inference import Result
-from bridge.hub.marks import mark_of, set_mark
 from bridge.hub.model import Hub
 from bridge.hub.origin import Origin
 from bridge.hub.refusals import placeholder
@@ -32,7 +30,7 @@ _SEMANTIC_ATTRIBUTES = ("nan_mode", "acc_type", "local_bound")
 _BITS = {DType.INT4: 4, DType.INT48: 48}
 
 
-class Lowering(Builder):
+class Lowering(Dispatcher[Operator, Tensor, ir.Value]):
     """A builder that also knows the operator being lowered, and the current value of each variable."""
 
     operator: Operator
@@ -42,6 +40,7 @@ class Lowering(Builder):
     ) -> None:
         super().__init__(graph, origin, semantics=semantics)
         self.variables = variables
+        self._wanted: Collection[str] | None = None  # None outside the main block
 
     @property
     def result_type(self) -> np.dtype:
@@ -55,39 +54,60 @@ class Lowering(Builder):
         return Lowering(new_graph(inputs, name), self.origin, dict(self.variables), self.semantics)
 
     def inline(
-        self, block: Block, arguments: Sequence[ir.Value], *, marked: bool = False, wanted: Collection[str] = ()
+        self, block: Block, arguments: Sequence[ir.Value], wanted: Collection[str] | None = None
     ) -> list[ir.Value]:
-        """Lowers the operators of `block` into this graph.
-
-        With `marked`, verification compares their results. Those that are `wanted` by --outputs get a value each.
-        """
+        """Lowers the operators of `block` into this graph. The main block comes with the names `wanted` as outputs."""
         values = dict(zip(block.inputs, arguments, strict=True))
+        inner = Lowering(self.graph, self.origin, self.variables)
+        inner._wanted = wanted
+        inner.dispatch(block.operators, values)
+        return _values_of(block.outputs, values)
 
-        def value_of(tensor: Tensor) -> ir.Value:
-            return values[tensor] if tensor.data is None else constant(tensor.data, name=tensor.name)
+    @property
+    def is_main(self) -> bool:
+        return self._wanted is not None
 
-        for operator in block.operators:
-            origin = Origin(operator.kind, operator.name, operator.location)
-            step = Lowering(self.graph, origin, self.variables, _semantics(operator))
-            results = step.apply(operator, [value_of(tensor) for tensor in operator.inputs])
-            for tensor, value in zip(operator.outputs, results, strict=True):
-                assert dtype_of(value) == tensor.dtype.numpy, f"{operator} gave {dtype_of(value)}"
-                retype(value, dtype_of(value), merge(shape_of(value), tensor.shape))
-                if tensor.name in wanted:
-                    value = markable(step, value, tensor.name)
-                values[tensor] = value
-                if marked:
-                    _mark(value, tensor, step.origin)
-        return [value_of(tensor) for tensor in block.outputs]
+    @property
+    def wanted(self) -> Collection[str]:
+        return self._wanted or ()
 
-    def apply(self, operator: Operator, operands: list[ir.Value]) -> list[ir.Value]:
-        self.operator = operator
+    def builder_for(self, operator: Operator) -> Self:
+        origin = Origin(operator.kind, operator.name, operator.location)
+        b = type(self)(self.graph, origin, self.variables, _semantics(operator))
+        b.operator, b._wanted = operator, self._wanted
+        return b
+
+    def result_tensors(self) -> Sequence[Tensor]:
+        return self.operator.outputs
+
+    def name_of(self, tensor: Tensor) -> str:
+        return tensor.name
+
+    def call_handler(self, items: MutableMapping[Tensor, ir.Value]) -> list[ir.Value]:
+        operator = self.operator
         attributes = {name: value for name, value in operator.attributes.items() if name not in _SEMANTIC_ATTRIBUTES}
-        try:
-            results = OPERATORS.call(operator.kind, self, operands, attributes)
-        except UnsupportedError as error:
-            return placeholder(self, operands, self.results, str(error))
-        return [results] if isinstance(results, ir.Value) else results
+        found = OPERATORS.call(operator.kind, self, _values_of(operator.inputs, items), attributes)
+        results = [found] if isinstance(found, ir.Value) else found
+        for tensor, value in zip(operator.outputs, results, strict=True):
+            assert dtype_of(value) == tensor.dtype.numpy, f"{operator} gave {dtype_of(value)}"
+            retype(value, dtype_of(value), merge(shape_of(value), tensor.shape))
+        return results
+
+    def stand_ins(self, items: MutableMapping[Tensor, ir.Value], reason: str) -> list[ir.Value]:
+        return placeholder(self, _values_of(self.operator.inputs, items), self.results, reason)
+
+    def mark_holder(self, result: ir.Value) -> ir.Value:
+        """An unsigned result is marked before it turns signless, since that Cast seldom survives."""
+        if self.operator.kind == "RESCALE" and (to_signless := producer(result, "Cast")) is not None:
+            return inputs_of(to_signless)[0]
+        return result
+
+    def mark_for(self, value: ir.Value, tensor: Tensor) -> Port:
+        return _port(tensor, self.origin, dtype_of(value))
+
+
+def _values_of(tensors: Sequence[Tensor], values: MutableMapping[Tensor, ir.Value]) -> list[ir.Value]:
+    return [values[tensor] if tensor.data is None else constant(tensor.data, name=tensor.name) for tensor in tensors]
 
 
 def lower(graph: Graph, options: Options) -> Hub:
@@ -97,7 +117,7 @@ def lower(graph: Graph, options: Options) -> Hub:
     variables = {state.name: new_value(state.initial.dtype, state.initial.shape) for state in states}
     b = Lowering(new_graph([*arguments, *variables.values()]), Origin("block", graph.main.name), variables)
     signless = [b.cast(value, tensor.dtype.numpy) for value, tensor in zip(arguments, graph.main.inputs, strict=True)]
-    results = b.inline(graph.main, signless, marked=True, wanted=wanted_names(options))
+    results = b.inline(graph.main, signless, wanted_names(options))
     outputs = [_port(tensor) for tensor in graph.main.outputs]
     typed = [b.cast(value, port.dtype) for value, port in zip(results, outputs, strict=True)]
     prune(b.finish([*typed, *b.variables.values()]))
@@ -121,14 +141,6 @@ def _semantics(operator: Operator) -> Semantics:
 def _port(tensor: Tensor, origin: Origin | None = None, dtype: np.dtype | None = None) -> Port:
     dtype = dtype or (unsigned(tensor.dtype.numpy) if tensor.unsigned else tensor.dtype.numpy)
     return Port(tensor.name, dtype, tensor.shape, origin, tensor.quantization, bits=_BITS.get(tensor.dtype))
-
-
-def _mark(value: ir.Value, tensor: Tensor, origin: Origin) -> None:
-    """An unsigned result is marked before it turns signless, since that Cast seldom survives."""
-    if origin.kind == "RESCALE" and (to_signless := producer(value, "Cast")) is not None:
-        value = inputs_of(to_signless)[0]
-    if mark_of(value) is None:
-        set_mark(value, _port(tensor, origin, dtype_of(value)))
 
 
 def _initial(variable: Tensor) -> np.ndarray:

@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub.values import constant, dtype_of, scalar_of, static_shape
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, unrolled
+from bridge.limits import MAX_TIME_STEPS
+from bridge.passes.decompose.rules import DECOMPOSITIONS, Step
 
 Activation = Callable[[ir.Value], ir.Value]
 
@@ -126,7 +127,9 @@ def _unroll(
     """The outputs as [time, 1, batch, hidden], and each last state as [1, batch, hidden]."""
     steps, batch, _ = static_shape(shares)
     outputs, order = [], -1 if backward else 1
-    for time in unrolled(steps, "time steps")[::order]:
+    if steps > MAX_TIME_STEPS:
+        raise UnsupportedError(f"it would be unrolled for {steps} time steps, and the limit is {MAX_TIME_STEPS}")
+    for time in range(steps)[::order]:
         following = step(b.reshape(b.part(shares, 0, time, time + 1), [batch, -1]), *states)
         output = following[0]
         if lengths is not None and scalar_of(lengths) != steps:

@@ -11,6 +11,7 @@ import bridge
 from bridge.backends.onnx import write
 from bridge.files import ModelFile
 from bridge.frontends import mlir
+from bridge.frontends.shapes import input_shapes
 from bridge.options import Options
 from bridge.passes.runner import run_passes
 from bridge.pipelines import as_standard_onnx
@@ -149,7 +150,9 @@ def test_damaged_text_is_converted_or_refused(seed, tmp_path):
     for _ in range(300):
         text = damaged(full(rng.choice(SOURCES)), rng)
         with contextlib.suppress(bridge.BridgeError):
-            hub = mlir.load(ModelFile(tmp_path / "m.mlir", text.encode()), Options())
+            hub = mlir.load(
+                ModelFile(tmp_path / "m.mlir", text.encode()), Options(), lambda stated: input_shapes(stated, Options())
+            )
             run_passes(hub, as_standard_onnx())
             write(hub, tmp_path / "m.onnx", Options())
             converted_count += 1

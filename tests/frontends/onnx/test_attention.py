@@ -1,9 +1,21 @@
-"""Attention, spelled out, against onnxruntime's kernel."""
+"""Attention, expressed with simpler operators, against onnxruntime's kernel."""
+
+import tempfile
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import bridge
+from bridge.backends.onnx import write
+from bridge.hub.builder import Builder, new_graph
+from bridge.hub.model import Hub
+from bridge.hub.origin import Origin
+from bridge.hub.tensors import Port
+from bridge.hub.values import new_value
+from bridge.options import Options
+from bridge.passes.newer_operators.attention import express_attention
 from tests.frontends.tosa.both import converted
 from tests.harness import check, operators
 from tests.networks import Network
@@ -78,3 +90,26 @@ def test_operands_that_do_not_fit(tmp_path, sizes, mask):
     n.op("Attention", *operands(n, **sizes), mask)
     with pytest.raises(bridge.InvalidModelError, match="do not fit"):
         check(n.save(tmp_path), "ncnn")
+
+
+@pytest.mark.parametrize(("left", "right", "is_causal"), [(1, -1, 1), (0, 0, 0), (1, 2, 0), (-1, 1, 0)])
+def test_sliding_windows(left, right, is_causal):
+    """Not every onnx release has these attributes, so no file is involved: the nodes run as they are built."""
+    random = np.random.default_rng(0)
+    q, k, v = (random.normal(size=(1, 2, 5, 4)).astype(np.float32) for _ in range(3))
+    b = Builder(new_graph([new_value(x.dtype, x.shape) for x in (q, k, v)]), Origin("Attention", "y"))
+    window = {"left_window_size": left, "right_window_size": right, "is_causal": is_causal}
+    graph = b.finish(express_attention(b, 25, 1, *b.graph.inputs, **window)[:1])
+    ports = [Port(name, q.dtype, q.shape) for name in "qkvy"]
+    (y,) = run_hub(Hub(graph, ports[:3], ports[3:]), [q, k, v])
+
+    ahead = np.arange(5) - np.arange(5)[:, None]
+    visible = (ahead >= -left if left >= 0 else True) & (ahead <= (0 if is_causal else right))
+    weights = np.exp(q @ k.swapaxes(2, 3) / 2) * visible
+    np.testing.assert_allclose(y, weights / weights.sum(-1, keepdims=True) @ v, atol=1e-5)
+
+
+def run_hub(hub, inputs):
+    with tempfile.TemporaryDirectory() as folder:
+        session = onnxruntime.InferenceSession(write(hub, Path(folder, "m.onnx"), Options()).files[0])
+    return session.run(None, {each.name: x for each, x in zip(session.get_inputs(), inputs, strict=True)})

@@ -55,9 +55,8 @@ def test_lstms(tmp_path, weights):
     check(g.save(tmp_path), "onnx", constant=1)
 
 
-@pytest.mark.parametrize("steps", [3, 40])
-def test_both_directions(tmp_path, steps):
-    g = Graph()
+def test_both_directions(tmp_path):
+    g, steps = Graph(), 3
     x, extra = g.input([steps, BATCH, DEPTH]), g.input([steps, BATCH, DEPTH])
     for merges, stacked in [(True, False), (False, True)]:
         sides = [*gates(g, "float32", 4, 4), *gates(g, "float32", 4, 4), *(state(g, 4) for _ in range(4))]
@@ -74,7 +73,8 @@ def test_both_directions(tmp_path, steps):
     g.op("BIDIRECTIONAL_SEQUENCE_RNN", [rows, *rnn(), *rnn(), None, None, None], table)
     g.op("UNIDIRECTIONAL_SEQUENCE_RNN", [rows, *rnn()], activation("SequenceRNN", "RELU"))
     g.op("RNN", [g.input([BATCH, DEPTH]), *rnn()], activation("RNN", "TANH"))
-    assert ("Loop" in operators(check(g.save(tmp_path), "onnx"))) == (steps > 3)
+    found = operators(check(g.save(tmp_path), "onnx"))
+    assert (found["LSTM"], found["RNN"], found["Loop"]) == (2, 4, 2)  # a second input needs a Loop
 
 
 @pytest.mark.parametrize("shape", [[BATCH, DEPTH + 1], [BATCH, 2, DEPTH]])
@@ -96,9 +96,8 @@ def test_an_rnn_whose_weights_do_not_fit(tmp_path, units, shape):
         bridge.convert(g.save(tmp_path), tmp_path, to="onnx", verify=False)
 
 
-@pytest.mark.parametrize("steps", [6, 40])
-def test_integer_lstms(tmp_path, steps):
-    g = Graph()
+def test_integer_lstms(tmp_path):
+    g, steps = Graph(), 40
     x = g.input([BATCH, steps, DEPTH], "int8")
     integer_lstm(g, x, 16, 16)
     integer_lstm(g, x, 16, 16, cifg=True, peephole=True)
@@ -165,13 +164,14 @@ def test_a_dynamic_batch_takes_the_size_of_the_state(tmp_path):
     assert "to fit the state" in conversion.notes[0]
 
 
-def _count_to(g, limit, x, step, shape):
+def _count_to(g, limit, x, step, shape, *, with_counter=False):
     """Applies `step` to `x` while a counter is below `limit`."""
     condition, body = Graph(main=g), Graph(main=g)
     counter, bound, _ = condition.input([], "int32"), condition.input([], "int32"), condition.input(shape, x.dtype, x.q)
     condition.op("LESS", [counter, bound], dtype="bool")
     counter, bound, value = body.input([], "int32"), body.input([], "int32"), body.input(shape, x.dtype, x.q)
-    body.outputs = [body.op("ADD", [counter, 1], activation("Add")), bound, step(body, value)]
+    following = step(body, value, counter) if with_counter else step(body, value)
+    body.outputs = [body.op("ADD", [counter, 1], activation("Add")), bound, following]
     table = options("While", condSubgraphIndex=condition.index, bodySubgraphIndex=body.index)
     results = [g.tensor([], "int32"), g.tensor([], "int32"), g.tensor(shape, x.dtype, x.q)]
     return g.op("WHILE", [0, limit, x], table, outputs=results)[2]
@@ -226,3 +226,38 @@ def test_dynamic_range_layers_in_a_loop_raise_no_alarm(tmp_path, to):
     g = Graph()
     g.outputs = [_count_to(g, 3, g.input([4, 16]), step, [4, 16])]
     check(g.save(tmp_path), to)
+
+
+@pytest.mark.parametrize("to", ["onnx", "ncnn", "tosa"])
+@pytest.mark.parametrize("kind", [{}, {"cifg": True}, {"cifg": True, "peephole": True}, {"peephole": True}])
+def test_a_usual_lstm_is_one_operator(tmp_path, to, kind):
+    g = Graph()
+    operands = [g.input([1, 6, DEPTH]), *gates(g, "float32", 4, 4, **kind), *(state(g, 4, batch=1) for _ in range(2))]
+    g.op("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, activation("UnidirectionalSequenceLSTM", "TANH"))
+    has_layer = to == "onnx" or (to == "ncnn" and "peephole" not in kind)
+    assert operators(check(g.save(tmp_path), to))["LSTM"] == has_layer
+
+
+@pytest.mark.parametrize("to", ["onnx", "ncnn", "tosa"])
+def test_a_cell_that_reaches_its_clip(tmp_path, to):
+    """Keras exports a clip of 10. The cell climbs by 1 for 14 time steps, and then falls: past 0 only if clipped."""
+    g = Graph()
+
+    def four(shape, *numbers):
+        return [g.constant(np.full(shape, number, np.float32), "float32") for number in numbers]
+
+    weights = [*four((1, 1), 0, 0, 9, 0), *four((1, 1), 0, 0, 0, 0), None, None, None, *four(1, 9, 9, 0, 9), None, None]
+    operands = [g.input([1, 26, 1]), *weights, state(g, 1, batch=1), state(g, 1, batch=1)]
+    g.op("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, activation("UnidirectionalSequenceLSTM", "TANH", cellClip=10.0))
+    conversion = check(g.save(tmp_path), to, inputs=[np.float32([1] * 14 + [-1] * 12).reshape(1, 26, 1)])
+    assert to != "ncnn" or operators(conversion)["LSTM"] == 26
+
+
+@pytest.mark.parametrize("to", ["onnx", "ncnn"])
+def test_a_body_that_needs_its_counter_as_a_constant(tmp_path, to):
+    def step(body, x, counter):
+        return body.op("CUMSUM", [x, counter], options("Cumsum"))
+
+    g = Graph()
+    g.outputs = [_count_to(g, 2, g.input([3, 4]), step, [3, 4], with_counter=True)]
+    assert "Loop" not in operators(check(g.save(tmp_path), to))

@@ -1,5 +1,6 @@
 """Calls, islands, branches and loops."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.frontends.loops import abandon, body_inputs
+from bridge.frontends.loops import abandoned_if_refused, body_inputs, lower_while, with_final_shapes
 from bridge.frontends.mlir.tf import lists
 from bridge.frontends.mlir.tf.lowering import Lowering, tensors
 from bridge.frontends.mlir.tf.schemas import OPERATORS, Item, TensorList
@@ -16,8 +17,8 @@ from bridge.frontends.tensorflow.checks import common_shape, require
 from bridge.hub.inference import Result
 from bridge.hub.shapes import Shape
 from bridge.hub.values import data_of, dtype_of, rank_of, shape_of
-from bridge.limits import MAX_UNROLLED
 from bridge.mlir.syntax import Region, Symbol, Value
+from bridge.passes.unroll.copying import abandon
 
 
 class _Carried(NamedTuple):
@@ -112,6 +113,8 @@ def _while_region(b: Lowering, *arguments: Item) -> list[Item]:
 
 
 class _Loop:
+    """A tf.While, as `lower_while` takes it."""
+
     def __init__(self, b: Lowering, condition: Region, body: Region, arguments: Sequence[Item]) -> None:
         self.b, self.condition, self.body, self.arguments = b, condition, body, list(arguments)
         self.told: set[int] = set()  # the blank lists whose shape the body has told, by their place in `changing`
@@ -121,26 +124,32 @@ class _Loop:
         self.changing = [index for index, value in enumerate(returned) if value is not body.arguments[index]]
 
     def lower(self) -> list[Item]:
-        enters = self._goes_on(self.b, self.arguments)
-        known = data_of(enters)
-        if not self.changing or (known is not None and not known):
-            return self.arguments
-        return (self._unrolled() if self.b.context.static else None) or self._rolled(enters)
+        return lower_while(self, self.arguments) if self.changing else self.arguments
+
+    def goes_on(self, state: list[Item]) -> ir.Value:
+        return self._goes_on(self.b, state)
+
+    def one_round(self, state: list[Item]) -> list[Item]:
+        return self.b.inline(self.body, state)
+
+    def refusal_count(self) -> int:
+        return len(self.b.context.blockers)
+
+    def try_as_loop(self, state: list[Item], enters: ir.Value) -> list[Item] | None:
+        context = self.b.context
+        refused, lost_track = self.refusal_count(), context.lost_track
+        with contextlib.suppress(UnsupportedError):
+            results = self.as_loop(state, enters)
+            if self.refusal_count() == refused:
+                return results
+        del context.blockers[refused:]
+        context.lost_track = lost_track
+        return None
 
     def _goes_on(self, b: Lowering, state: Sequence[Item]) -> ir.Value:
         results = b.inline(self.condition, state)
         require(results, "its condition should give a result")
         return _truth(b, results[0])
-
-    def _unrolled(self) -> list[Item] | None:
-        """Where every size is fixed, so are most loops' rounds. None if these depend on the inputs, or are too many."""
-        b, state = self.b, self.arguments
-        while (going := data_of(self._goes_on(b, state))) is not None and b.context.lowered < MAX_UNROLLED:
-            if not going:
-                return state
-            b.context.lowered += 1
-            state = b.inline(self.body, state)
-        return None
 
     def _with(self, b: Lowering, forms: Sequence[_Carried], values: Sequence[ir.Value]) -> list[Item]:
         """The loop's arguments, with `values` in the place of those that change."""
@@ -149,25 +158,28 @@ class _Loop:
             state[index] = form.item(b, value)
         return state
 
-    def _rolled(self, enters: ir.Value) -> list[Item]:
+    def as_loop(self, state: list[Item], enters: ir.Value) -> list[Item]:
         """ONNX tests at the end of the body, so the condition is lowered twice: there, and before the loop."""
-        b = self.b
+        b, self.arguments, self.told = self.b, state, set()
         starts = [_flatten(b, self.arguments[index]) for index in self.changing]
         initial, forms = [value for value, _ in starts], [form for _, form in starts]
         while True:
             inputs = body_inputs(form.result for form in forms)
             inner = b.nested(inputs, "body")
-            state = inner.inline(self.body, self._with(inner, forms, inputs[2:]))
-            results = [_flatten(inner, state[index]) for index in self.changing]
             told = len(self.told)
-            wider = [self._widened(slot, initial, forms[slot], form) for slot, (_, form) in enumerate(results)]
+            with abandoned_if_refused(inner.graph):
+                state = inner.inline(self.body, self._with(inner, forms, inputs[2:]))
+                results = [_flatten(inner, state[index]) for index in self.changing]
+                wider = [self._widened(slot, initial, forms[slot], form) for slot, (_, form) in enumerate(results)]
             if wider == forms and len(self.told) == told:
                 break
             forms = wider
             abandon(inner.graph)
-        body = inner.finish([self._goes_on(inner, state), *(value for value, _ in results)])
+        with abandoned_if_refused(inner.graph):
+            repeats = self._goes_on(inner, state)
+        body = inner.finish([repeats, *(value for value, _ in results)])
         values = b.node("Loop", [None, enters, *initial], [form.result for form in forms], {"body": body})
-        return self._with(b, forms, values)
+        return self._with(b, forms, with_final_shapes(b.context.unroller, values))
 
     def _widened(self, slot: int, initial: list[ir.Value], taken: _Carried, given: _Carried) -> _Carried:
         """A blank list starts anew, with the shape of the items that the body first puts in it."""

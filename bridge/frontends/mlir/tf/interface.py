@@ -6,14 +6,15 @@ from collections import ChainMap
 import numpy as np
 import onnx_ir as ir
 
-from bridge.frontends.aliases import wanted_names
+from bridge.frontends.dispatch import wanted_names
 from bridge.frontends.mlir.tf.erfc import refine_erfc
 from bridge.frontends.mlir.tf.lowering import Context, Lowering, element_type, stated_shape
 from bridge.frontends.mlir.tf.schemas import FREEZE, OPERATORS
-from bridge.frontends.shapes import input_shapes
+from bridge.frontends.shapes import ShapeChooser
 from bridge.hub.builder import new_graph
 from bridge.hub.editing import prune
 from bridge.hub.model import Hub
+from bridge.hub.names import renamings
 from bridge.hub.refusals import refuse
 from bridge.hub.shapes import Shape
 from bridge.hub.tensors import Port
@@ -31,14 +32,15 @@ _NO_OUTPUTS = (
 _CHECKS = ("tf.Assert", "tf.CheckNumerics", "tf.EnsureShape")
 
 
-def lower(program: Program, options: Options) -> Hub:
+def lower(program: Program, options: Options, choose_shapes: ShapeChooser) -> Hub:
     entry, body = program.entry, program.entry.regions[0]
     if not program.ending(entry, body).operands:
         raise program.unsupported(entry, _NO_OUTPUTS)
-    context = Context(program, new_graph(), options.static, wanted_names(options))
+    context = Context(program, new_graph(), wanted_names(options))
     placeholders = list(context.placeholders(body))
-    inputs, notes = _inputs(context, placeholders, options)
+    inputs, notes = _inputs(context, placeholders, choose_shapes)
     names = [context.names.claim(name) for name in program.output_names()]
+    notes += renamings("output", program.output_names(), names)
     values = [new_value(port.dtype, port.shape) for port in inputs]
     context.main.inputs.extend(values)
     context.given.update(zip(placeholders, values[len(body.arguments) :], strict=True))
@@ -57,14 +59,17 @@ def lower(program: Program, options: Options) -> Hub:
     return Hub(context.main, inputs, outputs, notes=notes)
 
 
-def _inputs(context: Context, placeholders: list[Operation], options: Options) -> tuple[list[Port], list[str]]:
+def _inputs(
+    context: Context, placeholders: list[Operation], choose_shapes: ShapeChooser
+) -> tuple[list[Port], list[str]]:
     program = context.program
     arguments = zip(program.input_names(), program.entry.regions[0].arguments, strict=True)
     declared = [(name, program.entry, value.type) for name, value in arguments]
     declared += [(_name(op, index), op, op.results[0].type) for index, op in enumerate(placeholders)]
     dtypes = [_input_type(program, name, op, kind) for name, op, kind in declared]
     stated = [(context.names.claim(name), _input_shape(op, kind)) for name, op, kind in declared]
-    shapes, notes = input_shapes(stated, options)
+    shapes, notes = choose_shapes(stated)
+    notes += renamings("input", [name for name, _, _ in declared], [name for name, _ in stated])
     return [Port(name, dtype, shape) for (name, _), dtype, shape in zip(stated, dtypes, shapes, strict=True)], notes
 
 

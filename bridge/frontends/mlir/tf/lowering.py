@@ -1,21 +1,20 @@
 """Walks the functions of a TF program, and hands each operator that an output depends on to its lowering."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnx_ir as ir
 
 from bridge import limits
-from bridge.errors import Blocker, InvalidModelError, UnsupportedError
-from bridge.frontends.aliases import markable
+from bridge.errors import Blocker, BridgeError, InvalidModelError, UnsupportedError
+from bridge.frontends.dispatch import Dispatcher
 from bridge.frontends.mlir.tf.schemas import FREEZE, OPERATORS, Item, TensorList, check_call, meaningful
 from bridge.frontends.tensorflow.checks import require
 from bridge.hub.builder import new_graph
 from bridge.hub.inference import Result
-from bridge.hub.marks import mark_of, set_mark
 from bridge.hub.names import Names
 from bridge.hub.origin import Origin
 from bridge.hub.refusals import placeholder
@@ -27,6 +26,7 @@ from bridge.mlir import elements
 from bridge.mlir.executor_forms import CONTROL
 from bridge.mlir.program import FREE_OPERATIONS, Program
 from bridge.mlir.syntax import Operation, Region, TensorType, Type, Value
+from bridge.passes.unroll.copying import Unroller
 
 # None stands for the result of a refused operator, where the file does not state a shape to go on with.
 Scope = ChainMap[Value, Item | None]
@@ -42,8 +42,11 @@ _WAYS_OUT = {
 }
 
 
-class _Blocked(Exception):
+class _Blocked(UnsupportedError):
     """A region's result depends on a refused operator."""
+
+    def __init__(self) -> None:
+        super().__init__("it depends on a refused operator")
 
 
 @dataclass
@@ -52,14 +55,14 @@ class Context:
 
     program: Program
     main: ir.Graph
-    static: bool  # the target has no dynamic shapes, so loops are unrolled where they can be
     wanted: frozenset[str]  # the tensors that the model is to end at
     names: Names = field(default_factory=Names)
     given: dict[Operation, ir.Value] = field(default_factory=dict)  # placeholders, and constants once they are read
     blockers: list[Blocker] = field(default_factory=list)
     lost_track: bool = False  # of a refused operator, which only other refused ones read
     has_selected: bool = False  # a tf.Where was lowered, so a dynamic size may well be 0
-    lowered: int = 0  # operators so far, each round of an unrolled loop counted
+    lowered: int = 0  # operators so far, each time that they are lowered
+    unroller: Unroller = field(default_factory=Unroller)  # finds the shapes that loops end with
     _needed: dict[Region, tuple[list[Operation], set[Value]]] = field(default_factory=dict)
 
     def needed(self, region: Region) -> tuple[list[Operation], set[Value]]:
@@ -81,7 +84,7 @@ class Context:
                 yield from self.placeholders(inner)
 
 
-class Lowering(SizeBuilder):
+class Lowering(SizeBuilder, Dispatcher[Operation, Value, Item | None]):
     """A builder that also knows the operation being lowered, and the values that it can see."""
 
     def __init__(self, context: Context, graph: ir.Graph, operation: Operation, scope: Scope) -> None:
@@ -90,6 +93,7 @@ class Lowering(SizeBuilder):
             in_domain=operation.name.startswith(_INDEXING), overflow="wraps" if operation.name in _TOTALS else None
         )
         self.context, self.operation, self.scope = context, operation, scope
+        self.read: Collection[Value] = ()  # the values that the operation's region needs
 
     @property
     def result_count(self) -> int:
@@ -126,38 +130,59 @@ class Lowering(SizeBuilder):
         if len(region.arguments) != len(arguments):
             raise program.invalid(self.operation, f"it gives {len(arguments)} values for {len(region.arguments)}")
         scope = self.scope.new_child(dict(zip(region.arguments, arguments, strict=True)))
-        for op in operations:
-            results = Lowering(self.context, self.graph, op, scope).apply(read)
-            scope.update(zip(tensors(op.results), results, strict=False))
+        inner = Lowering(self.context, self.graph, self.operation, scope)
+        inner.read = read
+        inner.dispatch(operations, scope)
         return [scope[value] for value in tensors(ending.operands)]
 
-    def apply(self, read: set[Value]) -> Sequence[Item | None]:
-        """Lowers the operation. `read` is what the rest of its region needs."""
-        op, program = self.operation, self.context.program
-        stated, operands = tensors(op.results), [self.scope[value] for value in tensors(op.operands)]
-        present = [operand for operand in operands if operand is not None]
+    @property
+    def is_main(self) -> bool:
+        return self.graph is self.context.main
+
+    @property
+    def wanted(self) -> Collection[str]:
+        return self.context.wanted
+
+    def builder_for(self, operator: Operation) -> Self:
+        program = self.context.program
         self.context.lowered += 1
         if self.context.lowered > limits.MAX_REUSE * (FREE_OPERATIONS + program.size):
             raise program.unsupported(program.entry, "its nested loops take too many passes to find their shapes")
+        b = type(self)(self.context, self.graph, operator, self.scope)
+        b.read = self.read
+        return b
+
+    def result_tensors(self) -> list[Value]:
+        return tensors(self.operation.results)
+
+    def name_of(self, tensor: Value) -> str:
+        return self.operation.label or tensor.name
+
+    def call_handler(self, items: MutableMapping[Value, Item | None]) -> Sequence[Item | None]:
+        stated, operands = self.result_tensors(), [items[value] for value in tensors(self.operation.operands)]
+        present = [operand for operand in operands if operand is not None]
         try:
-            if op.name in OPERATORS and len(present) < len(operands):
+            if self.operation.name in OPERATORS and len(present) < len(operands):
                 raise _Blocked
             results = self._call(present)
-            if not read.isdisjoint(stated[len(results) :]):
-                raise UnsupportedError("only its first result can be computed; export the model with training=False")
-            pairs = zip(results, stated, strict=False)
-            return [self._settled(y, value) if isinstance(y, ir.Value) else y for y, value in pairs]
         except _Blocked:
             return [None] * len(stated)
-        except UnsupportedError as error:
-            if _is_located(error, program):
-                raise
-            self.context.lost_track |= len(present) < len(operands)
-            return self._refused(present, stated, str(error))
-        except InvalidModelError as error:
-            if _is_located(error, program):
-                raise
-            raise program.invalid(op, str(error)) from None
+        if any(value in self.read for value in stated[len(results) :]):
+            raise UnsupportedError("only its first result can be computed; export the model with training=False")
+        for result, value in zip(results, stated, strict=False):
+            if isinstance(result, ir.Value):
+                self._hold_to_type(result, value)
+        return results
+
+    def is_final(self, error: BridgeError) -> bool:
+        """Whether the message already points into the file."""
+        return str(error).startswith(f"{self.context.program.document.text.name}:")
+
+    def located(self, error: InvalidModelError) -> InvalidModelError:
+        return self.context.program.invalid(self.operation, str(error))
+
+    def mark_for(self, value: ir.Value, tensor: Value) -> Port:
+        return Port(self.context.names.claim(self.name_of(tensor)), dtype_of(value), shape_of(value), self.origin)
 
     def _call(self, operands: list[Item]) -> Sequence[Item | None]:
         op, attributes = self.operation, meaningful(self.operation.attributes)
@@ -171,25 +196,20 @@ class Lowering(SizeBuilder):
         require(partly or len(results) == self.result_count, f"it should have {len(results)} result(s)")
         return results
 
-    def _settled(self, result: ir.Value, value: Value) -> ir.Value:
+    def _hold_to_type(self, result: ir.Value, value: Value) -> None:
         """Holds a result to the type that the file states, which may know more about its shape."""
         dtype, shape, stated = dtype_of(result), shape_of(result), stated_shape(value.type)
         wanted = element_type(value.type)
         fits = wanted is not None and wanted == dtype and (stated is None or compatible(shape, stated))
         require(fits, f"it computes {dtype} {show(shape)}, which is not a {value.type}")
         limits.check_size(value.name, shape)
-        name, is_main = self.operation.label or value.name, self.graph is self.context.main
-        if is_main and name in self.context.wanted:
-            result = markable(self, result, name)
-        if result.producer() is None or result.graph is not self.graph:
-            return result
-        retype(result, dtype, shape if stated is None else merge(shape, stated))
-        if is_main and mark_of(result) is None:
-            set_mark(result, Port(self.context.names.claim(name), dtype, shape_of(result), self.origin))
-        return result
+        if stated is not None and result.producer() is not None and result.graph is self.graph:
+            retype(result, dtype, merge(shape, stated))
 
-    def _refused(self, operands: list[Item], stated: list[Value], reason: str) -> Sequence[Item | None]:
-        origin = self.origin
+    def stand_ins(self, items: MutableMapping[Value, Item | None], reason: str) -> Sequence[Item | None]:
+        origin, stated = self.origin, self.result_tensors()
+        operands = [items[value] for value in tensors(self.operation.operands)]
+        self.context.lost_track |= None in operands
         self.context.blockers.append(Blocker(origin.kind, origin.name, origin.location, reason))
         results: list[Result] = []
         for value in stated:
@@ -199,11 +219,6 @@ class Lowering(SizeBuilder):
             limits.check_size(value.name, shape)
             results.append((dtype, shape))
         return placeholder(self, [x for x in operands if isinstance(x, ir.Value)], results, reason)
-
-
-def _is_located(error: Exception, program: Program) -> bool:
-    """Whether the message already points into the file."""
-    return str(error).startswith(f"{program.document.text.name}:")
 
 
 def tensors(values: Sequence[Value]) -> list[Value]:
