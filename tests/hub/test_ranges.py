@@ -31,6 +31,7 @@ def every_operator(b, random, x, y):
     yield from (b.op(kind, x, y) for kind in ("Add", "Sub", "Mul", "Max", "Min"))
     yield from (b.op(kind, x) for kind in ("Abs", "Neg", "Relu", "Sign"))
     yield from (b.op("Div", x, divisor), b.op("Mod", x, divisor), b.op("Mod", x, divisor, fmod=1))
+    yield from (b.op(kind, x, number) for kind in ("Div", "Mod") for number in (3, -3))
     yield from (b.op(kind, x, [1]) for kind in ("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"))
     yield from (b.op(kind, x, axis=1) for kind in ("ArgMax", "ArgMin"))
     yield from b.node("TopK", [x, constant([2], np.int64)], [(INT32, (64, 2)), (np.dtype(np.int64), (64, 2))], {})

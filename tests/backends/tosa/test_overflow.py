@@ -76,3 +76,11 @@ def test_an_int64_output_that_may_not_fit_is_refused(kind, tmp_path):
     n.op(kind, n.input(3, dtype=np.int64), n.input(3, dtype=np.int64))
     with pytest.raises(bridge.UnsupportedError, match="may not fit int32; cast them to int32"):
         bridge.convert(n.save(tmp_path), tmp_path / "out.tosa", verify=False)
+
+
+def test_what_tosa_leaves_undefined_fails_verification(tmp_path):
+    n = Network()
+    repeated = n.op("Clip", n.input(6, dtype=np.int64), 0, 1)
+    n.op("ScatterElements", n.input(8), repeated, n.input(6))
+    with pytest.raises(bridge.VerificationError, match=r"REQUIRE\(\) fails.*--input-range"):
+        check(n.save(tmp_path), "tosa")
