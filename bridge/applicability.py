@@ -31,7 +31,7 @@ def check_target(options: Options, target: Target) -> None:
 
 
 def check_quant(hub: Hub, options: Options) -> None:
-    """For a hub as its frontend left it."""
+    """Refuses a --quant that the hub, as its frontend left it, cannot be given."""
     for node in walk(hub.graph) if options.quant in ("qdq", "float") else ():
         origin = origin_of(node)
         is_from_tosa = semantics_of(node).tosa is not None
@@ -48,7 +48,7 @@ def check_quant(hub: Hub, options: Options) -> None:
 
 
 def check_shapes(inputs: Sequence[Port], options: Options) -> None:
-    """For an ncnn model with a manifest, which has fixed them."""
+    """Refuses input shapes that differ from those that the manifest of an ncnn model has fixed."""
     input_shapes([(port.name, port.shape) for port in inputs], options)
 
 

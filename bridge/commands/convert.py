@@ -165,9 +165,10 @@ def to_onnx(source: PathLike, **options: Any) -> "onnx.ModelProto":
 
 
 def _name_outputs(report: Report, ports: Sequence[Port]) -> None:
-    """As the written file does. The states come after them."""
-    for leg in report.legs:
-        leg.outputs[: len(ports)] = [replace(x, name=port.name) for x, port in zip(leg.outputs, ports, strict=False)]
+    """Gives the outputs in the report the names that they have in the written file. The states come after them."""
+    for comparison in report.legs:
+        pairs = zip(comparison.outputs, ports, strict=False)
+        comparison.outputs[: len(ports)] = [replace(output, name=port.name) for output, port in pairs]
 
 
 @contextlib.contextmanager

@@ -40,5 +40,5 @@ def _fits(value: Any, annotation: Any) -> bool:
 
 @functools.cache
 def _parameters(handler: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Those after the builder."""
+    """A handler's parameters after the builder."""
     return list(inspect.signature(handler).parameters.values())[1:]

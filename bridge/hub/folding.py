@@ -53,7 +53,7 @@ def _range(start: Array, limit: Array, delta: Array) -> Array:
 
 
 def _extreme(function: Callable[..., Array], end: int) -> Callable[..., Array]:
-    """Of no elements, it is the least (`end` is 0) or the largest (1) number of the type."""
+    """A reduction that gives, for no elements, the least (`end` is 0) or the largest (1) number of the type."""
 
     def extreme(x: Array, axis: tuple[int, ...] | None = None) -> Array:
         if x.size:
@@ -73,12 +73,12 @@ def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def _same(x: Array, *_: Array, **__: Any) -> Array:
-    """For operators that only change the type or the shape, which `fold` does for all."""
+    """The operand as it is, for operators that only change the type or the shape: `fold` does both itself."""
     return x
 
 
 _FOLDERS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), _same),
+    **dict.fromkeys(("Cast", "Identity", *kinds.RESHAPES), _same),
     "Abs": np.abs,
     "Add": np.add,
     "And": np.logical_and,

@@ -104,7 +104,7 @@ def ask_onnx(
 
 
 def range_length(start: float, limit: float, delta: float) -> int:
-    """In float64, as onnxruntime counts. ONNX's inference rounds the difference first."""
+    """The length of a Range, counted in float64 as onnxruntime does. ONNX's inference rounds the difference first."""
     if not delta or not math.isfinite(steps := (limit - start) / delta):
         raise InvalidModelError(f"no range leads from {start} to {limit} in steps of {delta}")
     return max(math.ceil(steps), 0)

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from bridge.hub import kinds
 from bridge.hub.builder import Builder, Operand
 from bridge.hub.folding import fold
 from bridge.hub.shapes import Shape
 from bridge.hub.values import attributes_of, constant, data_of, dtype_of, inputs_of, shape_of
 
-_MOVES = ("Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze")  # of their first operand
+_MOVES = kinds.RESHAPES | {"Gather", "Slice"}  # these move the entries of their first operand
 _ARITHMETIC = ("Add", "Cast", "Div", "Floor", "Max", "Min", "Mod", "Mul", "Sub")
 _LONGEST = 64
 
@@ -58,14 +59,14 @@ def followed(result: ir.Value) -> ir.Value:
 
 
 def entries_of(vector: ir.Value) -> Shape | None:
-    """Of a short list of integers, with None for those that are known only at run time."""
+    """The entries of a short list of integers, with None for those that are known only at run time."""
     if (partial := _partial(vector)) is None or partial.numbers.ndim != 1:
         return None
     return tuple(None if unknown else int(number) for number, unknown in zip(*partial, strict=True))
 
 
 def _partial(value: ir.Value) -> _Partial | None:
-    """None for a tensor that is too large to be a shape."""
+    """What is known of the entries of a value, or None if it is too large to be a shape."""
     shape, data = shape_of(value), data_of(value)
     sizes = [size for size in shape if size is not None and size <= _LONGEST]
     if len(shape) > 1 or len(sizes) < len(shape):

@@ -30,7 +30,7 @@ def read_program(data: Bytes, name: str, entry: str | None) -> Program:
         document = parse(data, name, _FORMS)
     except UnknownFormError as error:
         op = error.operation
-        advice = "spell tf.switch_case with tf.cond" if op.name.endswith("SwitchN") else _advice(op.dialect)
+        advice = "express tf.switch_case with tf.cond" if op.name.endswith("SwitchN") else _advice(op.dialect)
         raise error.text.unsupported(op.offset, f"{op.name} cannot be converted: {advice}") from None
     return program_of(document, entry)
 

@@ -21,7 +21,7 @@ def evaluate(
     attributes: Mapping[str, Any],
     results: Sequence[Result],
 ) -> list[np.ndarray] | None:
-    """None if the operator is better left to run with the model."""
+    """The operator's results, or None if it is better left to run with the model."""
     try:
         if schema.name in _EVALUATED:
             return _by_reference(schema, arrays, attributes, results)

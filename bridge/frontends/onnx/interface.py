@@ -67,9 +67,9 @@ def _state_inputs(graph: ir.Graph) -> list[ir.Value]:
 
 
 def _port(old: ir.Value, new: ir.Value, neighbours: list[ir.Node | None]) -> Port:
-    """Its scale is that of the QuantizeLinear that makes it, or of the DequantizeLinear nodes that read it."""
-    is_codes = dtype_of(new).kind in "iu" and (new.producer() is None or producer(new, "QuantizeLinear"))
-    scales = {quantization_of(node) if is_codes else None for node in neighbours}
+    """An input or an output, with the scale of the QuantizeLinear before it or the DequantizeLinear nodes after it."""
+    is_quantized = dtype_of(new).kind in "iu" and (new.producer() is None or producer(new, "QuantizeLinear"))
+    scales = {quantization_of(node) if is_quantized else None for node in neighbours}
     return Port(old.name or "", dtype_of(new), shape_of(new), quantization=scales.pop() if len(scales) == 1 else None)
 
 

@@ -12,10 +12,10 @@ import onnx_ir as ir
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.frontends.dispatch import Dispatcher
 from bridge.frontends.onnx.evaluation import evaluate
+from bridge.frontends.onnx.forms import check_form
 from bridge.frontends.onnx.operands import check_operands, check_results
 from bridge.frontends.onnx.opsets import is_redefined, newest_that_runs, require_older_form, too_new
 from bridge.frontends.onnx.reading import array_of, declared
-from bridge.frontends.onnx.rules import check_form
 from bridge.frontends.onnx.sizes import sharpened
 from bridge.frontends.onnx.unfolding import allowance_of
 from bridge.frontends.signatures import check_attributes, first_misfit
@@ -215,7 +215,7 @@ class Lowering(Dispatcher[ir.Node, ir.Value, Held]):
 
     @property
     def result_count(self) -> int:
-        """Of the node being lowered, without the optional ones that nothing reads."""
+        """How many results the node has, without the optional ones that nothing reads."""
         outputs = self.source.outputs
         if self.source.op_type in _ALL_RESULTS:
             return len(outputs)
@@ -230,7 +230,7 @@ class Lowering(Dispatcher[ir.Node, ir.Value, Held]):
         if any(isinstance(each, ir.Graph) for each in attributes.values()):
             raise UnsupportedError("its subgraph is not handled; export it as a Loop, or unrolled")
         if kind.startswith(("Optional", "Sequence", "String")):
-            raise UnsupportedError("bridge carries tensors of numbers only; export the model with those")
+            raise UnsupportedError("bridge handles tensors of numbers only; export the model with those")
         inputs, attributes = as_values(operands), plain_attributes(attributes)
         schema = onnx.defs.get_schema(kind, self.context.opset)
         if schema.deprecated:

@@ -47,8 +47,8 @@ def _axes(kind: str, inputs: Sequence[ir.Value | None], given: Given) -> list[in
     return [given["axis"]] if "axis" in given and not kind.endswith("Linear") else []
 
 
-def _is(shape: Maybe, *wanted: Shape) -> bool:
-    return shape is None or any(compatible(shape, each) for each in wanted)
+def _is(shape: Maybe, *expected: Shape) -> bool:
+    return shape is None or any(compatible(shape, each) for each in expected)
 
 
 def _is_one(shape: Maybe) -> bool:
@@ -114,8 +114,8 @@ def _recurrent(gates: int, given: Given, x: Shape, *others: Maybe) -> bool:
     rows, batch = _times(units, gates), x[0 if given.get("layout") else 1]
     state = (batch, ways, units) if given.get("layout") else (ways, batch, units)
     weights = (ways, rows, x[2]), (ways, rows, units), (ways, _times(rows, 2))
-    wanted = *weights, (batch,), state, state, (ways, _times(units, 3))
-    return 0 not in (units, x[2]) and all(map(_is, others, wanted))
+    expected = *weights, (batch,), state, state, (ways, _times(units, 3))
+    return 0 not in (units, x[2]) and all(map(_is, others, expected))
 
 
 def _per_channel(given: Given, x: Shape, *vectors: Maybe) -> bool:

@@ -25,7 +25,7 @@ def newest_that_runs(wanted: int) -> int:
 
 @functools.cache
 def _runs(opset: int) -> bool:
-    """onnxruntime has no call that tells. The graph is ours and cannot crash it, so it needs no child process."""
+    """onnxruntime has no call that tells. The test graph cannot crash it, so it needs no child process."""
     import onnxruntime
 
     x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy")
@@ -46,7 +46,7 @@ def is_redefined(kind: str, version: int, opset: int) -> bool:
 
 
 def require_older_form(kind: str, attributes: Collection[str], version: int, opset: int) -> None:
-    """For an operator that `is_redefined`."""
+    """Refuses a redefined operator unless the hub's opset can express this use of it."""
     if not onnx.defs.has(kind, opset):
         raise too_new(kind, version, opset)
     schemas: list[Any] = [onnx.defs.get_schema(kind, each) for each in range(opset, version + 1)]

@@ -39,8 +39,8 @@ def _quantize(b: Lowering, x: ir.Value, *parameters: Maybe, **attributes: int) -
     return constant(affine.quantized(real), name=x.name)
 
 
-def _real(b: Lowering, codes: Maybe, scale: Maybe, zero_point: Maybe, axis: int = 0) -> ir.Value:
-    return b.checked("DequantizeLinear", 1, codes, scale, zero_point, axis=axis)[0]
+def _real(b: Lowering, quantized: Maybe, scale: Maybe, zero_point: Maybe, axis: int = 0) -> ir.Value:
+    return b.checked("DequantizeLinear", 1, quantized, scale, zero_point, axis=axis)[0]
 
 
 def _bias(b: Lowering, bias: Maybe, x_scale: ir.Value, w_scale: ir.Value, alpha: float = 1.0) -> Maybe:
@@ -48,14 +48,14 @@ def _bias(b: Lowering, bias: Maybe, x_scale: ir.Value, w_scale: ir.Value, alpha:
 
 
 def _result(b: Lowering, y: list[ir.Value], scale: Maybe, zero_point: Maybe, like: ir.Value) -> list[ir.Value]:
-    """Codes of the type of `like`, or floats if there is no scale."""
+    """Quantized values of the type of `like`, or floats if there is no scale."""
     if scale is None:
         return y
     return b.checked("QuantizeLinear", 1, y[0], scale, zero_point or np.zeros((), dtype_of(like)))
 
 
 def _allow_a_step(b: Lowering) -> None:
-    """Integer kernels round a step away from the QDQ form."""
+    """Integer kernels round one quantization step away from the QDQ form."""
     b.bound = ErrorBound(steps=1)
 
 

@@ -15,9 +15,9 @@ Maybe = ir.Value | None
 
 
 def sharpened(kind: str, inputs: Sequence[Maybe], attributes: Given, shape: Shape) -> Shape:
-    if None not in shape or kind not in _RULES or inputs[0] is None:
+    if None not in shape or kind not in _INFERENCES or inputs[0] is None:
         return shape
-    found = _RULES[kind](attributes, shape_of(inputs[0]), *inputs[1:])
+    found = _INFERENCES[kind](attributes, shape_of(inputs[0]), *inputs[1:])
     if found is None or len(found) != len(shape):
         return shape
     return tuple(new if old is None and (new or 0) > 0 else old for old, new in zip(shape, found, strict=True))
@@ -54,7 +54,7 @@ def _resize(given: Given, x: Shape, region: Maybe = None, scales: Maybe = None, 
 
 
 # Each takes the attributes, the shape of the first operand, and the other operands.
-_RULES: dict[str, Callable[..., Shape | None]] = {
+_INFERENCES: dict[str, Callable[..., Shape | None]] = {
     "Expand": _expand,
     "MeanVarianceNormalization": lambda given, x: x,
     "Pad": _pad,

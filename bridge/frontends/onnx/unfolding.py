@@ -22,7 +22,7 @@ def allowance_of(model: ir.Model) -> Allowance:
 
 
 def _unfolded(model: ir.Model, body: ir.Graph | ir.Function, known: dict[object, float], depth: int) -> float:
-    """With each call inlined, and each branch and loop body taken once."""
+    """The number of nodes with each call inlined, and each branch and loop body taken once."""
     if depth > MAX_NESTING:
         return math.inf
     total: float = len(body)

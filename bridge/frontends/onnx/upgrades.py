@@ -1,4 +1,4 @@
-"""Operators whose form has changed since opset 7, and those that the hub takes in one spelling only."""
+"""Operators whose form has changed since opset 7, and those that the hub takes in one form only."""
 
 import functools
 import itertools
@@ -119,8 +119,8 @@ def _old_resize(b: Lowering, x: ir.Value, scales: ir.Value | None, mode: str) ->
         if (factors > 1).any():
             raise UnsupportedError("it shrinks one axis and grows another; export the model with opset 11 or later")
         rounding = "ceil"
-    rules = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
-    return b.checked("Resize", 1, x, None, scales, mode=mode, **rules)
+    modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
+    return b.checked("Resize", 1, x, None, scales, mode=mode, **modes)
 
 
 @OPERATORS.register("BatchNormalization")

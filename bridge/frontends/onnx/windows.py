@@ -125,7 +125,7 @@ def _one_each(x: ir.Value, numbers: Sequence[int | None], name: str, least: int 
 
 
 def _extents(x: ir.Value, kernel: Sequence[int | None], given: Mapping[str, Any]) -> np.ndarray:
-    """From the first element that a window reads to its last."""
+    """How far a window reaches on each axis, from the first element that it reads to its last."""
     return (_one_each(x, kernel, "kernel_shape") - 1) * _per_axis(x, given, "dilations") + 1
 
 

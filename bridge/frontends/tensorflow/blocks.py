@@ -19,11 +19,11 @@ def space_to_batch(b: Builder, x: ir.Value, block_shape: ir.Value, paddings: ir.
         x = b.op("Pad", x, [0, *amounts[:count], *untouched, 0, *amounts[count:], *untouched], filler or None)
     batch, spatial, rest = _parts(x, count)
     pairs = list(zip(spatial, block, strict=True))
-    require(all(size % step == 0 for size, step in pairs), f"its block {block} does not divide its padded input")
-    x = b.reshape(x, [batch, *(n for size, step in pairs for n in (size // step, step)), *rest])
+    require(all(size % factor == 0 for size, factor in pairs), f"its block {block} does not divide its padded input")
+    x = b.reshape(x, [batch, *(n for size, factor in pairs for n in (size // factor, factor)), *rest])
     within, across = range(2, 2 * count + 1, 2), range(1, 2 * count, 2)
     x = b.transpose(x, [*within, 0, *across, *range(2 * count + 1, rank_of(x))])
-    return b.reshape(x, [batch and batch * math.prod(block), *(size // step for size, step in pairs), *rest])
+    return b.reshape(x, [batch and batch * math.prod(block), *(size // factor for size, factor in pairs), *rest])
 
 
 def batch_to_space(b: Builder, x: ir.Value, block_shape: ir.Value, crops: ir.Value) -> ir.Value:
@@ -35,7 +35,7 @@ def batch_to_space(b: Builder, x: ir.Value, block_shape: ir.Value, crops: ir.Val
     x = b.reshape(x, [*block, batch, *spatial, *rest])
     woven = (axis for index in range(count) for axis in (count + 1 + index, index))
     x = b.transpose(x, [count, *woven, *range(2 * count + 1, rank_of(x))])
-    sizes = [size * step for size, step in zip(spatial, block, strict=True)]
+    sizes = [size * factor for size, factor in zip(spatial, block, strict=True)]
     x = b.reshape(x, [batch, *sizes, *rest])
     starts, ends = amounts[:count], [size - crop for size, crop in zip(sizes, amounts[count:], strict=True)]
     require(all(start <= end for start, end in zip(starts, ends, strict=True)), "its crops are larger than its result")

@@ -17,9 +17,9 @@ from bridge.hub.values import (
 _LONGEST_LIST = 4096
 
 
-def require(holds: object, rule: str) -> None:
+def require(holds: object, message: str) -> None:
     if not holds:
-        raise InvalidModelError(rule)
+        raise InvalidModelError(message)
 
 
 def require_rank(x: ir.Value, rank: int, what: str) -> None:
@@ -76,7 +76,7 @@ def require_alike(*operands: ir.Value) -> None:
 
 
 def common_shape(first: Shape, second: Shape) -> Shape:
-    """Of a value that two branches, or two rounds of a loop, give."""
+    """The shape of a value that two branches, or two rounds of a loop, give."""
     if len(first) != len(second):
         raise UnsupportedError("a value changes its rank in it; export the model with shapes that stay")
     return tuple(n if n == m else None for n, m in zip(first, second, strict=True))

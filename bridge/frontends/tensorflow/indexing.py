@@ -51,9 +51,9 @@ def scatter_nd(b: Builder, indices: ir.Value, updates: ir.Value, shape: ir.Value
 def scatter(b: Builder, x: ir.Value, indices: ir.Value, updates: ir.Value, reduction: str | None) -> ir.Value:
     depth = shape_of(indices)[-1] if rank_of(indices) else None
     require(depth and depth <= rank_of(x), "its indices do not fit its result")
-    wanted = (*shape_of(indices)[:-1], *shape_of(x)[depth:])
-    pairs = zip(wanted, shape_of(updates), strict=False)
-    fits = len(wanted) == rank_of(updates) and all(None in pair or pair[0] == pair[1] for pair in pairs)
+    expected = (*shape_of(indices)[:-1], *shape_of(x)[depth:])
+    pairs = zip(expected, shape_of(updates), strict=False)
+    fits = len(expected) == rank_of(updates) and all(None in pair or pair[0] == pair[1] for pair in pairs)
     require(fits, "its values do not fit its indices")
     return b.op("ScatterND", x, indices, updates, reduction=reduction)
 

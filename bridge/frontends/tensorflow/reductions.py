@@ -29,6 +29,6 @@ def local_response_norm(b: Builder, x: ir.Value, radius: int, bias: float, alpha
     require_rank(x, 4, "input")
     require(0 <= radius < 2**15, "its radius should be small and not negative")
     if min(alpha, beta) <= 0:
-        raise UnsupportedError("onnxruntime needs a positive alpha and beta; spell the layer with plain arithmetic")
+        raise UnsupportedError("onnxruntime needs a positive alpha and beta; express the layer with plain arithmetic")
     size = 2 * radius + 1
     return b.channels_last(b.op("LRN", b.channels_first(x), size=size, bias=bias, alpha=alpha * size, beta=beta))

@@ -19,10 +19,10 @@ def resize_bilinear(b: Builder, x: ir.Value, size: ir.Value, align_corners: bool
     if axes := _static_axes(x, size):
         return grid_resize(b, x, [grid_of(old, new, align_corners, half_pixel) for old, new in axes], "linear")
     wanted = b.op("Concat", b.op("Slice", b.shape(x), [0], [2]), b.cast(size, np.int64), axis=0)
-    rule = "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
+    coordinate_mode = "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
     known = data_of(size)
     result = dtype_of(x), (*shape_of(x)[:2], *((None, None) if known is None else known.tolist()))
-    attributes = {"mode": "linear", "coordinate_transformation_mode": rule}
+    attributes = {"mode": "linear", "coordinate_transformation_mode": coordinate_mode}
     return b.node("Resize", [x, None, None, wanted], [result], attributes)[0]
 
 

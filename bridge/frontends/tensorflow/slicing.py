@@ -120,7 +120,7 @@ def _cut(b: Builder, x: ir.Value, cuts: Sequence[_Cut]) -> ir.Value:
     shape, needed = list(shape_of(x)), []
     for cut in cuts:
         size, fixed = shape[cut.axis], isinstance(cut.start, int) and isinstance(cut.end, int)
-        if size is not None and fixed:  # spelled so that no runtime has to clamp
+        if size is not None and fixed:  # stated so that no runtime has to clamp
             kept = range(size)[cut.start : cut.end : cut.step]  # type: ignore[index]
             if kept == range(size):
                 continue
@@ -151,7 +151,7 @@ def _backwards(b: Builder, x: ir.Value, cut: _Cut) -> _Cut:
 
 
 def split(b: Builder, x: ir.Value, axis: int, parts: int | Sequence[int]) -> list[ir.Value]:
-    """Into so many equal parts, or parts of these sizes, of which one may be -1."""
+    """Splits `x` into so many equal parts, or parts of these sizes, of which one may be -1."""
     axis = axis_of(axis, rank_of(x))
     total = shape_of(x)[axis]
     if isinstance(parts, int):

@@ -37,7 +37,7 @@ class Window:
         return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]
 
     def pads(self, sizes: Sequence[int | None]) -> list[Pair] | None:
-        """For an image of these sizes. None if they depend on one that is dynamic."""
+        """The padding for an image of these sizes. None if they depend on one that is dynamic."""
         if self.padding != "SAME":
             return [(0, 0)] * len(sizes) if isinstance(self.padding, str) else list(self.padding)
         pairs = []
@@ -50,7 +50,7 @@ class Window:
         return pairs
 
     def attributes(self, x: ir.Value) -> dict[str, Any]:
-        """For Conv, MaxPool or AveragePool of `x`."""
+        """The attributes for a Conv, MaxPool or AveragePool of `x`."""
         sizes = shape_of(x)[2:]
         found: dict[str, Any] = {"kernel_shape": list(self.kernel), "strides": list(self.strides)}
         if max(self.dilations) > 1:
@@ -65,12 +65,12 @@ class Window:
         return found | {"auto_pad": "SAME_UPPER"}
 
     def transposed_attributes(self, x: ir.Value, sizes: Sequence[int]) -> dict[str, Any]:
-        """For the ConvTranspose of `x` that undoes this window on an image of these sizes."""
+        """The attributes for the ConvTranspose of `x` that undoes this window on an image of these sizes."""
         pads, crops = self.pads(sizes) or [], []
         axes = zip(sizes, self.extents, self.strides, pads, shape_of(x)[2:], strict=True)
         for size, extent, stride, pair, given in axes:
-            steps, unread = divmod(size + sum(pair) - extent, stride)
-            require(steps >= 0 and given in (None, steps + 1), f"its input does not fit an output of {list(sizes)}")
+            moves, unread = divmod(size + sum(pair) - extent, stride)
+            require(moves >= 0 and given in (None, moves + 1), f"its input does not fit an output of {list(sizes)}")
             crops.append(pair[1] - unread)
         return {
             "strides": list(self.strides),

@@ -28,7 +28,7 @@ def _bitcast(b: Lowering, x: ir.Value) -> ir.Value:
 
 
 def _float_bits(b: Lowering, x: ir.Value) -> ir.Value:
-    """As uint32. A NaN has no bits that arithmetic can see, so it gets the usual ones."""
+    """The bits of floats as uint32. A NaN has no bits that arithmetic can see, so it gets the usual ones."""
     size = b.op("Abs", b.cast(x, np.float64))
     finite = b.op("Less", size, np.inf)
     safe = b.op("Where", finite, size, 0)

@@ -140,7 +140,7 @@ class Gates:
     def of(
         cls, given: Sequence[Operand | None], norms: Sequence[Operand | None], extra: Sequence[Operand | None]
     ) -> "Gates":
-        """From the 17 operands that all LSTMs list alike, and the four each of layer norm and an auxiliary input."""
+        """Reads the 17 operands that all LSTMs list alike, and the four each of layer norm and an auxiliary input."""
         first = 1 if given[0] is None else 0
 
         def gates(operands: Sequence[Operand | None]) -> list[Operand]:
@@ -159,7 +159,7 @@ class Gates:
         )
 
     def widths(self) -> list[int]:
-        """Of the output and the cell, with which all shapes must agree."""
+        """The widths of the output and the cell, with which all shapes must agree."""
         shape = static_shape(self.recurrent[0].value)
         if len(shape) == 1:
             raise UnsupportedError("its recurrent weights are diagonal; export them as matrices")

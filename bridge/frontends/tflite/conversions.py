@@ -40,7 +40,7 @@ def _quantize(b: Lowering, x: ir.Value) -> ir.Value:
     if target not in _REQUANTIZED.get(source, ()):
         raise UnsupportedError(f"LiteRT does not quantize {source} to {target} either; go through float32")
     old, new = one_scale(b.tensor(0)), one_scale(b.result)
-    if "int32" in (source, target):  # ONNX quantizes to no int32, and float32 cannot hold its codes
+    if "int32" in (source, target):  # ONNX quantizes to no int32, and float32 cannot hold its values
         return times(b, x, float(old.scale) / float(new.scale), new.dtype, input_zp=old.zero, output_zp=new.zero)
     return stored(b, real(b, x), "Requantize")
 
@@ -51,8 +51,8 @@ def _dequantize(b: Lowering, x: ir.Value) -> ir.Value:
         return b.cast(x, FLOAT32)
     affine = _fitting(x, b.tensor(0))
     require(affine.dtype.name in ("int8", "uint8", "int16"), f"it takes no {affine.dtype}")
-    codes = data_of(x)
-    return dequantize(b, x, affine) if codes is None else constant(affine.real(codes), name=x.name)
+    quantized = data_of(x)
+    return dequantize(b, x, affine) if quantized is None else constant(affine.real(quantized), name=x.name)
 
 
 @OPERATORS.register("DENSIFY")
@@ -71,13 +71,13 @@ def _fake_quant(b: Lowering, x: ir.Value, *, low: float, high: float, num_bits: 
     scale = (np.float32(high) - np.float32(low)) / top
     zero = fixed_point.round_away(np.clip(-np.float32(low) / scale, 0, top))
     first, last = float(-zero * scale), float((top - zero) * scale)
-    codes = round_away(b, b.op("Mul", b.op("Sub", b.op("Clip", real(b, x), first, last), first), float(1 / scale)))
-    return b.op("Add", b.op("Mul", codes, float(scale)), first)
+    quantized = round_away(b, b.op("Mul", b.op("Sub", b.op("Clip", real(b, x), first, last), first), float(1 / scale)))
+    return b.op("Add", b.op("Mul", quantized, float(scale)), first)
 
 
 @OPERATORS.register("CAST")
 def _cast(b: Lowering, x: ir.Value | Complex) -> Item:
-    """It reads codes as plain integers."""
+    """CAST reads quantized values as plain integers."""
     if b.result.type.name != "complex64":
         return b.cast(x.real if isinstance(x, Complex) else x, b.result_type)
     if isinstance(x, Complex):

@@ -23,7 +23,14 @@ def _window(weights: Weights, padding: str, options: dict[str, int]) -> Window:
 
 @OPERATORS.register(*_TO_ONNX)
 def _conv(
-    b: Lowering, x: ir.Value, w: ir.Value, bias: ir.Value | None = None, *, padding: str, activation: str, **steps: int
+    b: Lowering,
+    x: ir.Value,
+    w: ir.Value,
+    bias: ir.Value | None = None,
+    *,
+    padding: str,
+    activation: str,
+    **strides: int,
 ) -> ir.Value:
     weights = Weights.of(b, 1, w, _TO_ONNX[b.operator.kind])
     require_rank(x, rank_of(w), "input")
@@ -32,7 +39,7 @@ def _conv(
     channels = shape_of(x)[1] or b.tensor(0).stored_shape[-1]
     fits = filters and depth and channels and channels % depth == 0 and filters % (channels // depth) == 0
     require(fits and (depth == 1 or not depthwise), f"its weights do not fit an input of {channels} channels")
-    attributes = _window(weights, padding, steps).attributes(x) | {"group": channels // depth}
+    attributes = _window(weights, padding, strides).attributes(x) | {"group": channels // depth}
     # In dynamic range, only the kernel for one scale and no groups quantizes its input symmetrically.
     varied = weights.affine is not None and np.ptp(weights.affine.scale) > 0
     y = linear(
@@ -56,11 +63,11 @@ def _transpose_conv(
     *,
     padding: str,
     activation: str,
-    **steps: int,
+    **strides: int,
 ) -> ir.Value:
     weights = Weights.of(b, 1, w, TRANSPOSED_TO_ONNX[b.operator.kind], channels=1)
     require(length_of(shape, "output shape") == rank_of(w), f"its output shape should have {rank_of(w)} values")
-    return transposed(b, (x, weights, bias), shape, _window(weights, padding, steps), activation, data_index=2)
+    return transposed(b, (x, weights, bias), shape, _window(weights, padding, strides), activation, data_index=2)
 
 
 def transposed(

@@ -27,7 +27,7 @@ _CURVES = {
     "SQRT": "Sqrt",
     "TANH": "Tanh",
 }
-# The ONNX operator, and the kinds of element that it takes, as `require_kind` spells them.
+# The ONNX operator, and the kinds of element that it takes, as `require_kind` names them.
 _UNARY = {
     "CEIL": ("Ceil", "f"),
     "FLOOR": ("Floor", "f"),
@@ -55,7 +55,7 @@ def _curve_result(b: Lowering, y: ir.Value, kernel: str) -> ir.Value:
     """The 16-bit kernels interpolate in tables, and HardSwish's has only 16 bits inside: floats are far from them."""
     if is_quantized(b.result) and b.result_type == np.int16 and kernel not in ("Abs", "LeakyRelu"):
         if kernel in ("Sigmoid", "Tanh"):
-            # Their input's multiplier keeps 14 bits, and their table is 2 steps from the curve.
+            # Their input's multiplier keeps 14 bits, and their table is 2 quantization steps from the curve.
             return stored(b, y, kernel, steps=6)
         return stored(b, y, kernel, integer_only=True)
     return stored(b, y, kernel, steps=2 if kernel == "HardSwish" else 1)
@@ -139,7 +139,7 @@ def _add_n(b: Lowering, first: ir.Value, *rest: ir.Value) -> ir.Value:
 
 @OPERATORS.register("MAXIMUM", "MINIMUM")
 def _extreme(b: Lowering, x: ir.Value, y: ir.Value) -> ir.Value:
-    """Of the codes, whatever their scales."""
+    """The larger or the smaller of the quantized values, whatever their scales."""
     arithmetic.require_kind("if", x, y)
     return b.op("Max" if b.operator.kind == "MAXIMUM" else "Min", x, y)
 
@@ -159,7 +159,7 @@ def _squared_difference(b: Lowering, x: ir.Value, y: ir.Value) -> ir.Value:
 
 @OPERATORS.register(*_COMPARISONS)
 def _compare(b: Lowering, x: ir.Value, y: ir.Value) -> ir.Value:
-    """Codes are compared as whole 256ths of their real values, so that near ones can be equal."""
+    """Quantized values are compared as whole 256ths of their real values, so that near ones can be equal."""
     require_alike(x, y)
     if is_quantized(b.tensor(0)) or is_quantized(b.tensor(1)):
         first, second = one_scale(b.tensor(0)), one_scale(b.tensor(1))

@@ -23,7 +23,7 @@ def _image(b: Lowering, x: ir.Value) -> ir.Value:
 
 
 def _as_result(b: Lowering, x: ir.Value) -> ir.Value:
-    """These kernels work on the codes, and never read the input's scale."""
+    """These kernels work on the quantized values, and never read the input's scale."""
     if not is_quantized(b.result):
         require_plain(b)
         return real(b, x)

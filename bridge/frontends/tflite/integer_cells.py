@@ -101,7 +101,7 @@ class IntegerLstmCell:
 
 
 def _curve(b: Lowering, name: str, x: ir.Value, whole: int = 3) -> ir.Value:
-    """Of 16-bit values with `whole` integer bits. All steps and layers share one table for each curve."""
+    """An activation of 16-bit values with `whole` integer bits. All layers share one table for each."""
     if (name, whole) not in b.context.tables:
         entries = getattr(fixed_point, name)(np.arange(-(2**15), 2**15), whole, 16)
         b.context.tables[name, whole] = constant(entries, _INT16, name)

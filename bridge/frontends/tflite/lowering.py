@@ -84,7 +84,7 @@ class Lowering(SizeBuilder, Dispatcher[tuple[Operator, Origin], Tensor, Item]):
         return found
 
     def scope(self, inputs: Sequence[ir.Value], name: str) -> "Lowering":
-        """For a branch or a loop body of this operator."""
+        """A builder for a branch or a loop body of this operator."""
         inner = Lowering(new_graph(inputs, name), self.origin, self.context, dict(self.variables), self.depth)
         inner.operator, inner.semantics, inner.outer = self.operator, self.semantics, self
         return inner

@@ -1,4 +1,4 @@
-"""Operators that move elements without reading them. They treat codes as any other integers."""
+"""Operators that move elements without reading them. They treat quantized values as any other integers."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,7 +37,7 @@ OPERATORS.update(
 
 
 def _on_parts(move: Callable[..., ir.Value], b: Lowering, x: Numbers, *operands: Any, **options: Any) -> Numbers:
-    """A Fourier transform of one axis is exported as one of two, between steps that change the shape."""
+    """A Fourier transform of one axis is exported as one of two, between operators that change the shape."""
     if isinstance(x, Complex):
         return Complex(*(move(b, part, *operands, **options) for part in x))
     return move(b, x, *operands, **options)

@@ -1,4 +1,4 @@
-"""Takes an operator from its codes to real numbers and back, so that one lowering serves float and quantized models."""
+"""Dequantizes an operator's operands and quantizes its result, so that one lowering serves float models too."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.frontends.tensorflow.checks import require, require_alike
 from bridge.frontends.tflite.lowering import Lowering
-from bridge.frontends.tflite.tensors import affine_of_tensor, code_limits, is_quantized
+from bridge.frontends.tflite.tensors import affine_of_tensor, is_quantized, quantized_limits
 from bridge.hub.builder import Builder
 from bridge.hub.quantized import Affine, dequantize, quantize
 from bridge.hub.semantics import IntegerKernel
@@ -36,7 +36,7 @@ def one_scale(tensor: Tensor) -> Affine:
 
 
 def reals(b: Lowering, *operands: ir.Value, integers: bool = False) -> list[ir.Value]:
-    """The first operands, dequantized if they are codes. With `integers`, plain ones may pass too."""
+    """The first operands, dequantized if they are quantized. With `integers`, plain ones may pass too."""
     require_alike(*operands)
     sources = [b.tensor(index) for index in range(len(operands))]
     if any(map(is_quantized, sources)):
@@ -80,7 +80,7 @@ def stored(
 
 
 def _gain(b: Lowering, kernel: str) -> float:
-    """How many steps the result moves for one of the operands."""
+    """How many quantization steps the result moves for one of the operands."""
     scales = [float(t.quantization.scale.max()) for t in b.operator.inputs if t and t.quantization and is_quantized(t)]
     step = math.prod(scales) if kernel in _PRODUCTS else max(scales, default=0)
     return step / float(one_scale(b.result).scale)
@@ -102,10 +102,10 @@ def activated(b: Builder, y: ir.Value, activation: str) -> ir.Value:
 
 
 def clamped(b: Lowering, y: ir.Value, activation: str) -> ir.Value:
-    """An activation on codes. Converters choose the result's range so that it mostly has nothing to do."""
+    """An activation on quantized values. Converters choose their range so that it mostly has nothing to do."""
     if not is_quantized(b.result):
         return activated(b, y, activation)
-    affine, (lowest, highest) = affine_of_tensor(b.result), code_limits(b.result)
+    affine, (lowest, highest) = affine_of_tensor(b.result), quantized_limits(b.result)
     low, high = lowest, highest
     if activation != "NONE":
         low, high = (one_scale(b.result).nearest(min(max(bound, -3e38), 3e38)) for bound in _bounds(activation))
@@ -114,5 +114,5 @@ def clamped(b: Lowering, y: ir.Value, activation: str) -> ir.Value:
 
 
 def zero_of(b: Lowering) -> int:
-    """The code that pads the result."""
+    """The value that pads the result."""
     return affine_of_tensor(b.result).zero if is_quantized(b.result) else 0

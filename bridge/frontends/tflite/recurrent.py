@@ -119,7 +119,7 @@ def _both_ways(b: Lowering, results: list[ir.Value], merge: bool) -> list[ir.Val
 
 
 def _side_inputs(first: Operand, extra: Operand | None, *, has_weights: bool) -> list[list[Operand]]:
-    """The inputs of each direction. Without weights of its own, an auxiliary input is the backward direction's only one."""
+    """The inputs of each direction. An auxiliary input without weights is the backward direction's only one."""
     return [present([first, extra])] * 2 if has_weights else [[first], [extra or first]]
 
 

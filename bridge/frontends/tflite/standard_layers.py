@@ -43,7 +43,7 @@ class StandardLayer:
 
 
 def standard_layer(b: Lowering, cell: Cell) -> StandardLayer | None:
-    """None for a cell that ONNX has no operator for."""
+    """The cell as an ONNX operator, or None if there is none for it."""
     if b.semantics.dynamic_range:
         return None
     if isinstance(cell, RnnCell):

@@ -21,18 +21,18 @@ class Complex(NamedTuple):
 
 
 class Handle(NamedTuple):
-    """Of a resource variable."""
+    """The name by which operators refer to a resource variable."""
 
     container: str
     name: str
 
 
-# A quantized tensor is its integer codes.
+# A quantized tensor is held as its quantized values.
 Item = ir.Value | Complex | Handle
 
 
 def dtype_or_stand_in(tensor: Tensor) -> np.dtype:
-    """For a result of a refused operator, whose type may be one that the hub lacks."""
+    """The tensor's type, or a stand-in where the result of a refused operator has one that the hub lacks."""
     dtype = tensor.type.dtype
     return FLOAT32 if dtype is None or dtype.kind == "c" else dtype
 
@@ -75,7 +75,7 @@ def affine_of_tensor(tensor: Tensor, *, axis: int | None = None) -> Affine:
     return Affine(scale, zero_point.astype(dtype), axis)
 
 
-def code_limits(tensor: Tensor) -> tuple[int, int]:
+def quantized_limits(tensor: Tensor) -> tuple[int, int]:
     """int4 and int2 travel in bytes, and use only a part of their range."""
     limits, spare = np.iinfo(dtype_or_stand_in(tensor)), 8 - (tensor.type.bits or 8)
     return limits.min >> spare, limits.max >> spare

@@ -22,7 +22,7 @@ _FLOAT_NOISE = 1e-5  # and in one that does
 
 @dataclasses.dataclass
 class Weights:
-    """In ONNX's order of axes. Their scales, if they have any, lie along the result's channels."""
+    """Weights in ONNX's order of axes. Their scales, if they have any, lie along the result's channels."""
 
     value: ir.Value
     affine: Affine | None
@@ -88,13 +88,13 @@ def linear(
 
 
 def _bias(b: Lowering, bias: ir.Value, unit: np.ndarray) -> ir.Value:
-    """The kernels add its codes to their sum, whatever scale the file states for them."""
+    """The kernels add its quantized values to their sum, whatever scale the file states for them."""
     require(dtype_of(bias) in (np.int32, np.int64), "the bias of a quantized operator should be int32 or int64")
     if dtype_of(bias) == np.int32:
         return dequantize(b, bias, Affine(np.asarray(unit), np.zeros(unit.shape, np.int32)))
-    if (codes := data_of(bias)) is None:
+    if (quantized := data_of(bias)) is None:
         raise UnsupportedError("its int64 bias must be constant; freeze it when exporting")
-    return constant(codes * unit.astype(np.float64), FLOAT32, bias.name)
+    return constant(quantized * unit.astype(np.float64), FLOAT32, bias.name)
 
 
 def channel_bias(b: Lowering, bias: ir.Value | None, channels: int) -> ir.Value | None:

@@ -94,7 +94,7 @@ def _mul(b: Lowering, x: ir.Value, y: ir.Value, shift: ir.Value) -> ir.Value:
 def _negate(b: Lowering, x: ir.Value, input_zp: ir.Value, output_zp: ir.Value) -> ir.Value:
     if is_float(dtype_of(x)) or dtype_of(x).itemsize >= 4:
         return b.op("Neg", x)
-    # The TOSA backend recognises these steps, and makes one NEGATE of them again.
+    # The TOSA backend recognises these nodes, and makes one NEGATE of them again.
     negated = b.op("Sub", zero_point(input_zp) + zero_point(output_zp), b.cast(x, np.int32))
     return scaling.saturate(b, negated, dtype_of(x))
 

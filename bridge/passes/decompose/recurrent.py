@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM, unrolled in time. The inputs of all steps are multiplied by their weights at once."""
+"""RNN, GRU and LSTM, unrolled in time. The inputs of all time steps are multiplied by their weights at once."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh
 
 @dataclass
 class _Cell:
-    """One direction of a layer. A step takes its input's share of the gates, and the states."""
+    """One direction of a layer. A time step takes its input's share of the gates, and the states."""
 
     b: Step
     recurrence: ir.Value  # [hidden, gates * hidden]
@@ -97,8 +97,8 @@ def _recurrent(
         matrix = b.transpose(own(recurrence), [1, 0])
         cell = _Cell(b, matrix, late_bias, peepholes and own(peepholes), functions[side * usual :], clip)
         states = [zeros if start is None else own(turn(start)) for start in starts[: 2 if kind == "LSTM" else 1]]
-        step = functools.partial(getattr(cell, kind.lower()), **variant)
-        results.append(_unroll(b, step, share, states, lengths, backward=bool(side) or direction == "reverse"))
+        advance = functools.partial(getattr(cell, kind.lower()), **variant)
+        results.append(_unroll(b, advance, share, states, lengths, backward=bool(side) or direction == "reverse"))
     sequence, *last = (b.join(parts, -3) for parts in zip(*results, strict=True))
     return [b.transpose(sequence, [2, 0, 1, 3]) if layout else sequence, *map(turn, last)]
 
@@ -117,7 +117,7 @@ def _biases(b: Step, both: ir.Value, late: int) -> tuple[ir.Value, ir.Value | No
 
 def _unroll(
     b: Step,
-    step: Callable[..., list[ir.Value]],
+    advance: Callable[..., list[ir.Value]],
     shares: ir.Value,
     states: list[ir.Value],
     lengths: ir.Value | None,
@@ -130,7 +130,7 @@ def _unroll(
     if steps > MAX_TIME_STEPS:
         raise UnsupportedError(f"it would be unrolled for {steps} time steps, and the limit is {MAX_TIME_STEPS}")
     for time in range(steps)[::order]:
-        following = step(b.reshape(b.part(shares, 0, time, time + 1), [batch, -1]), *states)
+        following = advance(b.reshape(b.part(shares, 0, time, time + 1), [batch, -1]), *states)
         output = following[0]
         if lengths is not None and scalar_of(lengths) != steps:
             going = b.op("Greater", b.reshape(lengths, [-1, 1]), time)

@@ -165,3 +165,16 @@ def test_a_file_cut_short_anywhere_is_invalid(name):
     for end in range(1, len(text), 23):
         with pytest.raises(bridge.BridgeError):
             program(text[:end])
+
+
+@pytest.mark.parametrize("operator", ["tf.Abs", "tosa.abs"])
+def test_a_renamed_input_or_output_has_a_note(tmp_path, operator):
+    (tmp_path / "m.mlir").write_text(f"""
+        func.func @main(%a: tensor<2xf32>, %b: tensor<2xf32>) -> tensor<2xf32>
+            attributes {{tf.entry_function = {{inputs = "x,x", outputs = "x"}}}} {{
+          %0 = "{operator}"(%b) : (tensor<2xf32>) -> tensor<2xf32>
+          return %0 : tensor<2xf32>
+        }}""")
+    conversion = bridge.convert(tmp_path / "m.mlir", tmp_path / "m.onnx", verify=False)
+    assert [port.name for port in (*conversion.inputs, *conversion.outputs)] == ["x", "x_1", "x_2"]
+    assert [note.split(",")[0] for note in conversion.notes] == ["input 1 is named 'x_1'", "output 0 is named 'x_2'"]

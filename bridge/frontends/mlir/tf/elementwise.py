@@ -23,7 +23,7 @@ _ON_FLOATS = {
     "IsNan": "IsNaN",
     "Rint": "Round",
 }
-# The ONNX operator, and the kinds of element that it takes, as `require_kind` spells them.
+# The ONNX operator, and the kinds of element that it takes, as `require_kind` names them.
 _UNARY = {
     "Abs": ("Abs", "if"),
     "Invert": ("BitwiseNot", "i"),

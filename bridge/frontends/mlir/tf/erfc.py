@@ -63,7 +63,7 @@ def _erfc(b: Builder, x: ir.Value) -> ir.Value:
 
 @functools.cache
 def _coefficients(degree: int, reach: float) -> list[float]:
-    """Of p, the highest first."""
+    """The coefficients of the polynomial p, the highest first."""
 
     def p(centred: np.ndarray) -> np.ndarray:
         t = (centred + 1) / 2

@@ -22,7 +22,7 @@ def _snap(b: Lowering, x: ir.Value, low: np.ndarray, high: np.ndarray, bits: int
         width = np.where(is_dead, last - first, high - low)
         scale, inverse = np.asarray(width / (last - first)), np.asarray((last - first) / width)
         zero = round_away(np.clip(first - low / scale, first, last))
-        start, end = (np.where(is_dead, np.float32(0), (code - zero) * scale) for code in (first, last))
+        start, end = (np.where(is_dead, np.float32(0), (level - zero) * scale) for level in (first, last))
         below = np.asarray(np.floor((-start / scale if divides else -start * inverse) + np.float32(0.5)))
     clipped = b.op("Clip", x, start, end) if start.ndim == 0 else b.op("Max", b.op("Min", x, end), start)
     shifted = b.op("Sub", clipped, start)

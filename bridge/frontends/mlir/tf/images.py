@@ -18,7 +18,7 @@ def _patches(b: Lowering, x: ir.Value, *, ksizes: Ints, strides: Ints, rates: In
     """Each window's rows, columns and channels become the channels of one pixel."""
     layout = Layout(b, "NHWC", 4)
     require_rank(x, 4, "input")
-    window = layout.window(layout.steps(ksizes), strides, rates, padding, ())
+    window = layout.window(layout.spatial_amounts(ksizes), strides, rates, padding, ())
     *sizes, channels = static_sizes(shape_of(x)[1:])
     (top, bottom), (left, right) = window.pads(sizes) or []
     x = b.op("Pad", x, [0, top, left, 0, 0, bottom, right, 0])

@@ -16,7 +16,7 @@ from bridge.hub.values import dtype_of, rank_of, shape_of, static_shape
 
 
 def _filter(b: Lowering, weight: ir.Value, rank: int) -> ir.Value:
-    """From [..., in, out] to [out, in, ...]."""
+    """A filter, transposed from [..., in, out] to [out, in, ...]."""
     require_rank(weight, rank, "filter")
     require(all(static_shape(weight)), "its filter should not be empty")
     return b.transpose(weight, [rank - 1, rank - 2, *range(rank - 2)])
@@ -100,7 +100,7 @@ def _pool(
     if kind != "MaxPool" or dtype_of(x) not in (np.int8, np.uint8):
         require_kernels(x)
     layout = Layout(b, data_format, rank)
-    x, window = layout.enter(x), layout.window(layout.steps(ksize), strides, (), padding, explicit_paddings)
+    x, window = layout.enter(x), layout.window(layout.spatial_amounts(ksize), strides, (), padding, explicit_paddings)
     if not isinstance(window.padding, str):
         inside = all(max(pair) < size for pair, size in zip(window.padding, window.kernel, strict=True))
         require(inside, "its padding should be smaller than its window")
@@ -127,5 +127,5 @@ OPERATORS.update(
 def _max_pool_v2(
     b: Lowering, x: ir.Value, ksize: ir.Value, strides: ir.Value, *, padding: str, data_format: str = "NHWC"
 ) -> ir.Value:
-    sizes, steps = integers(ksize, "ksize", 4), integers(strides, "strides", 4)
-    return _pool("MaxPool", 4, b, x, ksize=sizes, strides=steps, padding=padding, data_format=data_format)
+    sizes, listed = integers(ksize, "ksize", 4), integers(strides, "strides", 4)
+    return _pool("MaxPool", 4, b, x, ksize=sizes, strides=listed, padding=padding, data_format=data_format)

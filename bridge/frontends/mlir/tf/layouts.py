@@ -32,10 +32,15 @@ class Layout:
         return self.b.channels_last(x) if self.is_last else x
 
     def window(self, kernel: Ints, strides: Ints, dilations: Ints, padding: str, explicit: Ints) -> Window:
-        pairs = list(zip(self.steps(explicit[::2], 0), self.steps(explicit[1::2], 0), strict=True))
-        return Window(kernel, self.steps(strides), self.steps(dilations), pairs if padding == "EXPLICIT" else padding)
+        pairs = list(zip(self.spatial_amounts(explicit[::2], 0), self.spatial_amounts(explicit[1::2], 0), strict=True))
+        return Window(
+            kernel,
+            self.spatial_amounts(strides),
+            self.spatial_amounts(dilations),
+            pairs if padding == "EXPLICIT" else padding,
+        )
 
-    def steps(self, amounts: Ints, neutral: int = 1) -> Ints:
+    def spatial_amounts(self, amounts: Ints, neutral: int = 1) -> Ints:
         """The spatial entries of a list that has one for each axis."""
         amounts = amounts or [neutral] * self.rank
         require(len(amounts) == self.rank, f"its strides, sizes and paddings should cover {self.rank} axes")

@@ -199,8 +199,8 @@ class Lowering(SizeBuilder, Dispatcher[Operation, Value, Item | None]):
     def _hold_to_type(self, result: ir.Value, value: Value) -> None:
         """Holds a result to the type that the file states, which may know more about its shape."""
         dtype, shape, stated = dtype_of(result), shape_of(result), stated_shape(value.type)
-        wanted = element_type(value.type)
-        fits = wanted is not None and wanted == dtype and (stated is None or compatible(shape, stated))
+        expected = element_type(value.type)
+        fits = expected is not None and expected == dtype and (stated is None or compatible(shape, stated))
         require(fits, f"it computes {dtype} {show(shape)}, which is not a {value.type}")
         limits.check_size(value.name, shape)
         if stated is not None and result.producer() is not None and result.graph is self.graph:
@@ -222,12 +222,12 @@ class Lowering(SizeBuilder, Dispatcher[Operation, Value, Item | None]):
 
 
 def tensors(values: Sequence[Value]) -> list[Value]:
-    """Without the executor's control tokens."""
+    """The values without the executor's control tokens."""
     return [value for value in values if value.type != CONTROL]
 
 
 def element_type(kind: Type) -> np.dtype | None:
-    """None unless it is a tensor of plain numbers."""
+    """The type of the elements, or None unless it is a tensor of plain numbers."""
     if not isinstance(kind, TensorType) or kind.element.body or (held := elements.storage(kind.element)) is None:
         return None
     return None if held.bits in (4, 48) or held.name.startswith("f8") else held.dtype

@@ -32,7 +32,7 @@ def _batch_norm(
     data_format: str = "NHWC",
     is_training: bool = True,
 ) -> ir.Value:
-    """Keras 2 also spells LayerNormalization so, with `is_training`: the statistics are those of the input."""
+    """Keras 2 also writes LayerNormalization so, with `is_training`: the statistics are those of the input."""
     parameters = [scale, offset] if is_training else [scale, offset, mean, variance]
     require_floats(x)
     require_floats(*parameters)

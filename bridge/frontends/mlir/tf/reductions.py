@@ -72,11 +72,11 @@ def _running_product(
     if (size := shape_of(x)[along]) is None:
         raise UnsupportedError("its axis needs a static size; fix the inputs with --input-shape")
 
-    def delayed(value: ir.Value, steps: int) -> ir.Value:
+    def delayed(value: ir.Value, distance: int) -> ir.Value:
         """Moved along by so many places, with ones where it leaves a gap."""
         pads = [0] * 2 * rank
-        pads[along + rank if reverse else along] = steps
-        start = steps if reverse else 0
+        pads[along + rank if reverse else along] = distance
+        start = distance if reverse else 0
         return b.op("Slice", b.op("Pad", value, pads, 1), [start], [start + size], [along])
 
     x = delayed(x, 1) if exclusive else x

@@ -25,7 +25,7 @@ _NOTES = frozenset(
 
 @dataclass(frozen=True, eq=False)
 class TensorList:
-    """The list in which a loop keeps a tensor for each step. An item is in `items`, else in `stacked`, else zeros."""
+    """The list in which a loop keeps a tensor for each round. An item is in `items`, else in `stacked`, else zeros."""
 
     dtype: np.dtype
     length: ir.Value  # int64 [1]
