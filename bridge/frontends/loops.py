@@ -11,12 +11,27 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
+from bridge.hub import kinds
+from bridge.hub.editing import walk
 from bridge.hub.inference import Result
-from bridge.hub.values import data_of, dtype_of, inputs_of, is_static, new_value, retype, scalar_of, shape_of
+from bridge.hub.values import (
+    data_of,
+    dtype_of,
+    inputs_of,
+    is_static,
+    new_value,
+    retype,
+    scalar_of,
+    shape_of,
+    subgraphs_of,
+)
 from bridge.limits import MAX_ROUNDS
 from bridge.passes.unroll.copying import Unroller, abandon
 
 State = TypeVar("State")
+
+# How these are lowered depends on the size of the image.
+_WINDOWED = kinds.CONVOLUTIONS | {"AveragePool", "IntAveragePool", "MaxPool", "Resize"}
 
 
 class While(Protocol[State]):
@@ -41,8 +56,8 @@ class While(Protocol[State]):
 def lower_while(loop: While[State], state: State) -> State:
     """The state after the loop.
 
-    No Loop can hold a body in which a rank changes, or in which an operator needs the counter as a constant, such as
-    for an axis. Only such a body is lowered round by round.
+    No Loop can hold a body in which a rank changes, in which an operator needs the counter as a constant, such as for
+    an axis, or in which a window slides over an image whose size changes. Only such a body is lowered round by round.
     """
     enters = loop.goes_on(state)
     if scalar_of(enters):
@@ -60,13 +75,21 @@ def lower_while(loop: While[State], state: State) -> State:
 def with_final_shapes(unroller: Unroller, results: list[ir.Value]) -> list[ir.Value]:
     """The results of a Loop. If they change their sizes in a constant number of rounds, they get the last ones."""
     loop = results[0].producer()
-    assert loop is not None
-    if all(map(is_static, results)) or not all(map(is_static, inputs_of(loop))):
+    assert loop is not None and loop.graph is not None
+    if not all(map(is_static, (*inputs_of(loop), *loop.graph.inputs))):
         return results
-    finals = unroller.foresee(loop) or results
+    needs_sizes = any(_slides_over_dynamic_size(node) for node in walk(subgraphs_of(loop)[0]))
+    if (all(map(is_static, results)) and not needs_sizes) or (finals := unroller.foresee(loop)) is None:
+        return results
+    if needs_sizes:  # `lower_while` then lowers each round, with the padding and the kernel for its own sizes
+        raise UnsupportedError("an image changes its size from round to round; export the loop unrolled")
     for result, final in zip(results, finals, strict=True):
         retype(result, dtype_of(result), shape_of(final))
     return [result if data_of(final) is None else final for result, final in zip(results, finals, strict=True)]
+
+
+def _slides_over_dynamic_size(node: ir.Node) -> bool:
+    return node.op_type in _WINDOWED and not is_static(inputs_of(node)[0])
 
 
 def forms_of(values: Iterable[ir.Value]) -> list[Result]:

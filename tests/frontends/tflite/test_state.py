@@ -7,7 +7,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from flatbuffers import flexbuffers
 
 import bridge
-from tests.frontends.tflite.building import Graph, activation, options
+from tests.frontends.tflite.building import SAME, Graph, activation, options
 from tests.harness import check, operators
 
 BATCH, DEPTH = 2, 5
@@ -261,3 +261,14 @@ def test_a_body_that_needs_its_counter_as_a_constant(tmp_path, to):
     g = Graph()
     g.outputs = [_count_to(g, 2, g.input([3, 4]), step, [3, 4], with_counter=True)]
     assert "Loop" not in operators(check(g.save(tmp_path), to))
+
+
+@pytest.mark.parametrize(("to", "dtype"), [("ncnn", "float32"), ("tosa", "int8")])
+def test_a_window_over_an_image_that_shrinks_each_round(tmp_path, to, dtype):
+    def step(body, x):
+        table = activation("Pool2D", padding=SAME, strideW=2, strideH=2, filterWidth=3, filterHeight=3)
+        return body.op("AVERAGE_POOL_2D", [x], table)
+
+    g = Graph()
+    g.outputs = [_count_to(g, 2, g.input([1, 5, 8, 2], dtype), step, [1, None, None, 2])]
+    assert check(g.save(tmp_path), to).outputs[0].shape == (1, 2, 2, 2)
