@@ -17,7 +17,7 @@ FREE_INLINED, MAX_RETRIES = 1_000, 32
 MAX_INLINED_TFLITE = 200_000  # operators beyond the file's own, which calls and loop bodies may add
 MAX_ROUNDS = 20_000  # of one loop that is unrolled
 MAX_UNROLLED = 500_000  # nodes that unrolling may copy in all
-MAX_TIME_STEPS = 2048  # of an RNN, a GRU or an LSTM that is decomposed
+MAX_TIME_STEPS = 1024  # of an RNN, a GRU or an LSTM that is decomposed
 MAX_REUSE = 16  # how many times its own size a file may stand for, by pointing at the same bytes or block repeatedly
 # A sparse tensor may unfold to the larger of these: so many elements, or so many for each byte that is stored.
 FREE_SPARSE_ELEMENTS, MAX_SPARSITY = 2**24, 1000
