@@ -1,6 +1,6 @@
 """Gives a division its last bit wherever a rounding or a comparison would show it.
 
-ncnn and TOSA multiply by a reciprocal, so that 255 / 255 is 0.99999994, and its floor is 0. One step of Newton's
+ncnn and TOSA multiply by a reciprocal, so that 255 / 255 is 0.99999994, and its floor is 0. One round of Newton's
 method on the exact remainder gives the quotient that IEEE division gives:
 
     q = x * (1 / y);    q += (x - q * y) * (1 / y)
@@ -24,7 +24,7 @@ _DIVISIONS = MEANS | {"Div", "Reciprocal"}
 _TIES = kinds.COMPARISONS | {"Ceil", "Floor", "Mod", "Round", "RoundCast", "Sign", "ThresholdedRelu"}
 # Every runtime gives the same bits for these, so a quotient's last bit lasts through them.
 _ARITHMETIC = frozenset({"Abs", "Add", "Cast", "CumSum", "Mul", "Neg", "Pow", "ReduceSum", "Sqrt", "Sub", "Sum"})
-_CHOICES = frozenset({"GatherElements", "GlobalMaxPool", "LeakyRelu", "Relu", "Resize", "TopK", "Where"})
+_CHOICES = frozenset({"GlobalMaxPool", "LeakyRelu", "Relu", "Resize", "TopK", "Where"})
 _REPEATABLE = kinds.SELECTING | _DIVISIONS | _ARITHMETIC | _CHOICES
 _KEEPING_SIGN = kinds.SELECTING | _CHOICES | {"Abs", "Div", "Mul", "Neg", "Reciprocal", "Sqrt"}
 _PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
@@ -75,18 +75,18 @@ def keep_roundings(hub: Hub) -> None:
 
 
 def divide_exactly(hub: Hub, *, keeps_infinities: bool) -> None:
-    keep_roundings(hub)
+    """Corrects each float32 division that leads to a tie. `keeps_infinities` is for a target with a real select."""
+    keep_roundings(hub)  # hints are not inherited, so the nodes that decompositions and guards made have none yet
     for node in list(walk(hub.graph)):
-        if (
-            node.op_type in ("Div", "Reciprocal")
-            and hints_of(node).rounds_alone
-            and dtype_of(node.outputs[0]) == FLOAT32
-        ):
-            x, y = [constant(1, FLOAT32), *inputs_of(node)][-2:]
+        is_division = node.op_type in ("Div", "Reciprocal") and dtype_of(node.outputs[0]) == FLOAT32
+        if is_division and hints_of(node).rounds_alone:
+            x, y = inputs_of(node) if node.op_type == "Div" else (constant(1, FLOAT32), inputs_of(node)[0])
             replace(node, [_exact_quotient(_Unmerged.at(node), x, y, keeps_infinities=keeps_infinities)])
 
 
 class _Unmerged(Builder):
+    """A builder whose nodes each keep their own rounding."""
+
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> ir.Value:
         result = super().op(kind, *operands, **attributes)
         if (node := result.producer()) is not None:
@@ -95,7 +95,7 @@ class _Unmerged(Builder):
 
 
 def _exact_quotient(b: Builder, x: ir.Value, y: ir.Value, *, keeps_infinities: bool) -> ir.Value:
-    """In float32. Where `keeps_infinities`, a quotient that the correction would turn into NaN stays as it was."""
+    """`x / y` in float32. Where `keeps_infinities`, a quotient that the correction would turn into NaN stays."""
     reciprocal, divisor = b.op("Reciprocal", y), data_of(y)
     rough = b.op("Mul", x, reciprocal)
     if divisor is not None and (np.abs(np.frexp(divisor)[0]) == 0.5).all():  # powers of two
