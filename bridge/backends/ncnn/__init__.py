@@ -34,10 +34,9 @@ from bridge.hub.values import FLOAT32, dtype_of, is_float, limits_of, shape_of, 
 from bridge.ncnn.graph import Blob, Net, natural
 from bridge.ncnn.layers import LAYER_TYPES
 from bridge.ncnn.manifest import Manifest, StateBlobs, companions
-from bridge.ncnn.writer import clean_name, lines_of, write_weights
+from bridge.ncnn.writer import clean_name, write_weights
 from bridge.options import OLDEST_NCNN, Options
 from bridge.passes.exact_division import MEANS
-from bridge.text import counted
 
 # The modules register their layers as they are imported.
 __all__ = [
@@ -68,10 +67,7 @@ def write(hub: Hub, path: Path, options: Options) -> Written:
     oldest = _oldest_release(net, hub)
     _manifest(hub, inputs, outputs, oldest).save(files[2])
     probes = [_probe(marks[blob], blob) for layer in net.layers for blob in layer.outputs if blob in marks]
-    summary = counted(len(lines_of(net, writer.fp32)), "layer")
-    if writer.fp32:
-        summary += f", {len(writer.fp32) if writer.half_layers else 'all'} in fp32 on the CPU"
-    return NcnnWritten(files, probes, summary, has_half_weights=rounded, param_writer=writer)
+    return NcnnWritten(files, probes, writer.summary, has_half_weights=rounded, param_writer=writer)
 
 
 def _oldest_release(net: Net, hub: Hub) -> str:

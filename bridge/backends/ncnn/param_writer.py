@@ -8,12 +8,15 @@ from bridge.backends.ncnn.precision import LARGEST_HALF, NORMS, fp32_layers
 from bridge.hub.model import Written
 from bridge.ncnn import writer
 from bridge.ncnn.graph import Blob, Layer, Net
+from bridge.text import counted
 
 _HEADROOM = 2  # other inputs reach further than those that were tried
 
 
 @dataclass
 class ParamWriter:
+    """Writes the .param file of `net` to `path`, and remembers which layers it has put in fp32."""
+
     net: Net
     whole_inputs: Mapping[Blob, float]
     path: Path
@@ -22,6 +25,14 @@ class ParamWriter:
     @property
     def half_layers(self) -> list[Layer]:
         return [layer for layer in self.net.layers if layer not in self.fp32 and layer.inputs]
+
+    @property
+    def summary(self) -> str:
+        """How many layers the file has as it was last written, and how many of them stay in fp32."""
+        count = counted(len(writer.lines_of(self.net, self.fp32)), "layer")
+        if not self.fp32:
+            return count
+        return f"{count}, {len(self.fp32) if self.half_layers else 'all'} in fp32 on the CPU"
 
     def write(self, required: Collection[Layer] = ()) -> None:
         self.fp32 = fp32_layers(self.net, self.whole_inputs, {*self.fp32, *required})
