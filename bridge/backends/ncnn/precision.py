@@ -221,7 +221,9 @@ def _needs_fp32(layer: Layer, operands: Sequence[_Values], result: _Values) -> b
         return not all(each.fit_a_half for each in (*operands, result)) or any(each.reach for each in constants)
     # What only may be wide has mostly been scaled back by now; verification measures that.
     has_wide_operand = any(each.reach is _Reach.HUGE or (each.whole or 0) > _LARGEST_WHOLE for each in operands)
-    has_wide_weights = any(each.reach is _Reach.HUGE for each in constants) or any(x.reach for x in constants[:1])
+    # A tiny bias may vanish. Tiny weights, or the tiny scale of a layer that has none, must not.
+    factors = constants[-len(layer.weights) :][:1] if layer.weights else constants[:1]
+    has_wide_weights = any(each.reach is _Reach.HUGE for each in constants) or any(each.reach for each in factors)
     return has_wide_operand or has_wide_weights or not result.fit_a_half
 
 

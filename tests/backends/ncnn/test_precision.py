@@ -31,6 +31,12 @@ def test_the_products_of_a_float_network_keep_half_precision(tmp_path, build):
     assert all(in_fp32(conversion, "GridSample", "Reduction", "SDPA", "Softmax"))
 
 
+def test_tiny_weights_stay_in_fp32_beside_a_fused_activation(tmp_path):
+    n = Network()
+    n.op("Clip", n.op("Conv", n.input(1, 4, 5, 5), n.weights(4, 4, 3, 3) * np.float32(1e-7)), 0.0, 6.0)
+    assert in_fp32(bridge.convert(n.save(tmp_path), tmp_path, to="ncnn", verify=False), "Convolution") == [True]
+
+
 def test_a_plain_network_has_no_mask_and_its_half_precision_error_is_reported(tmp_path):
     conversion = bridge.convert(MODELS / "digits_float32.tflite", tmp_path, to="ncnn", input_range=(0, 1))
     assert "31=" not in conversion.files[0].read_text()
