@@ -206,7 +206,7 @@ _checking = _options(
 @click.option(
     "--ncnn-version", metavar="20240820", help="Write for this ncnn release and later ones.  [default: the newest]"
 )
-@click.option("--strict-nan", is_flag=True, help="Add the operators that treat NaN as TOSA's nan_mode says.")
+@click.option("--strict-nan", is_flag=True, help="Add the operators that propagate NaN wherever TOSA's nan_mode does.")
 @click.option("--verify/--no-verify", default=True, help="Run both ends and compare them.  [default: verify]")
 @_checking
 @click.option("--keep-failed", is_flag=True, help="Keep files that fail verification, in OUTPUT.failed.")

@@ -43,7 +43,7 @@ _TIDY = Pass.of(fold_constants), Pass.of(simplify)
 def reference_of(hub: Hub, options: Options) -> Hub:
     """The hub that verification holds both ends to. The fewer passes it has seen, the fewer faults it can share."""
     reference = copy_hub(hub)
-    run_passes(reference, [Pass.of(as_source), *_when(options.strict_nan, Pass.of(express_nan_modes))])
+    run_passes(reference, [Pass.of(as_source), Pass.of(express_nan_modes, strict=options.strict_nan)])
     return reference
 
 
@@ -54,7 +54,7 @@ def for_onnx(hub: Hub, options: Options) -> list[Pass]:
     return [
         *_when(options.opset is not None, Pass.of(express_newer_operators)),
         # Early, while each comparison is still one node.
-        *_when(options.strict_nan, Pass.of(express_nan_modes)),
+        Pass.of(express_nan_modes, strict=options.strict_nan),
         # These two add and remove QuantizeLinear nodes, which the next pass gives their arithmetic.
         *_when(options.float_io, Pass.of(float_interface)),
         *_when(options.integer_io, Pass.of(integer_interface)),

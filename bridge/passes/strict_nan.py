@@ -1,6 +1,6 @@
-"""Expresses TOSA's `nan_mode`. ONNX leaves NaN in comparisons to the runtime, and onnxruntime follows neither mode."""
+"""Expresses TOSA's `nan_mode`. ONNX leaves NaN in comparisons to the runtime, and onnxruntime mixes the modes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 import onnx_ir as ir
@@ -15,14 +15,16 @@ from bridge.hub.values import attributes_of, dtype_of, inputs_of, is_float
 Expression = Callable[[Builder, ir.Node, bool], ir.Value]
 
 
-def express_nan_modes(hub: Hub) -> None:
-    rewrite(hub.graph, {kind: [_rewrite(express)] for kind, express in _EXPRESSIONS.items()})
+def express_nan_modes(hub: Hub, *, strict: bool) -> None:
+    """An operator that ignores NaN is always expressed, since its model counts on that; the others only if `strict`."""
+    modes = ("IGNORE", "PROPAGATE") if strict else ("IGNORE",)
+    rewrite(hub.graph, {kind: [_rewrite(express, modes)] for kind, express in _EXPRESSIONS.items()})
 
 
-def _rewrite(express: Expression) -> Rewrite:
+def _rewrite(express: Expression, modes: Collection[str]) -> Rewrite:
     def attempt(b: Builder, node: ir.Node) -> ir.Value | None:
         mode = semantics_of(node).nan_mode
-        if mode is None or not is_float(dtype_of(inputs_of(node)[0])):
+        if mode not in modes or not is_float(dtype_of(inputs_of(node)[0])):
             return None
         return express(b, node, mode == "PROPAGATE")
 

@@ -10,6 +10,8 @@ from bridge.hub.values import is_static, origin_of
 from bridge.passes.unroll import unroll
 from tests.harness import check, operators
 from tests.passes.harness import after, hub_of, kinds, model_of
+from tests.tosa.files import to_flatbuffer
+from tests.tosa.graphs import Sketch, const
 
 
 def counted(rounds, nodes="w = Tanh(v)", result="float[3, 4]"):
@@ -107,3 +109,17 @@ def test_a_loop_past_the_limit_stays_for_a_target_that_has_loops(monkeypatch):
         hub = hub_of(while_below(limit))
         unroll(hub, keep=lambda node: False)
         assert kinds(hub).count("Loop") == loops
+
+
+def test_a_while_loop_of_tosa_with_a_constant_count_reaches_ncnn(tmp_path):
+    condition, body, s = Sketch(), Sketch(), Sketch()
+    count, _ = condition.input("int32"), condition.input("fp32", 4)
+    going = condition.op("GREATER", const(3, "int32"), count, to="bool")
+    count, value = body.input("int32"), body.input("fp32", 4)
+    blocks = {
+        "cond_graph": condition.block(going, name="condition"),
+        "body_graph": body.block(body.op("ADD", count, const(1, "int32")), body.op("SIGMOID", value), name="body"),
+    }
+    last = s.many("WHILE_LOOP", [const(0, "int32"), s.input("fp32", 4)], ["int32", "fp32"], **blocks)[1]
+    (tmp_path / "model.tosa").write_bytes(to_flatbuffer(s.graph(last)))
+    assert operators(check(tmp_path / "model.tosa", "ncnn")) == {"Sigmoid": 3}

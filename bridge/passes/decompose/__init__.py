@@ -24,7 +24,7 @@ from bridge.passes.decompose import (
     resizing,
     sampling,
 )
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step
+from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer
 
 # The modules register their decompositions as they are imported.
 __all__ = [
@@ -64,7 +64,7 @@ def _apply(node: ir.Node) -> list[ir.Node]:
     if all(is_static(y) and not size_of(y) for y in node.outputs):  # decompositions need an element
         replace(node, [constant(np.zeros(static_shape(y), dtype_of(y))) for y in node.outputs])
         return []
-    b = Step(node)
+    b = Decomposer(node)
     try:
         results = DECOMPOSITIONS.call(node.op_type, b, node.inputs, attributes_of(node))
         if results is None:

@@ -10,25 +10,25 @@ from bridge.hub.builder import Builder
 from bridge.hub.composites.scaling import round_cast
 from bridge.hub.values import constant, dtype_of, is_float, scalar_of, shape_of
 from bridge.passes.decompose.activations import exp_minus_one, log_one_plus
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32
+from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer, in_float32
 from bridge.passes.exact_division import remainder
 
 LARGEST_UNROLLED_POWER = 64
 
 
 @DECOMPOSITIONS.register("Sum")
-def _sum(b: Step, *operands: ir.Value) -> ir.Value:
+def _sum(b: Decomposer, *operands: ir.Value) -> ir.Value:
     return b.fold("Add", operands)
 
 
 @DECOMPOSITIONS.register("Mean")
 @in_float32
-def _mean(b: Step, *operands: ir.Value) -> ir.Value:
+def _mean(b: Decomposer, *operands: ir.Value) -> ir.Value:
     return b.scaled(b.fold("Add", operands), 1 / len(operands))
 
 
 @DECOMPOSITIONS.register("Div")
-def _div(b: Step, x: ir.Value, y: ir.Value) -> ir.Value | None:
+def _div(b: Decomposer, x: ir.Value, y: ir.Value) -> ir.Value | None:
     """Floats only. It may be a last bit off; `divide_exactly` has taken the divisions where that would show."""
     if not is_float(dtype_of(x)):
         return None
@@ -36,7 +36,7 @@ def _div(b: Step, x: ir.Value, y: ir.Value) -> ir.Value | None:
 
 
 @in_float32
-def _float_div(b: Step, x: ir.Value, y: ir.Value) -> ir.Value:
+def _float_div(b: Decomposer, x: ir.Value, y: ir.Value) -> ir.Value:
     reciprocal = b.op("Reciprocal", y)
     is_reciprocal = scalar_of(x) == 1 and shape_of(y) == shape_of(b.source.outputs[0])
     return reciprocal if is_reciprocal else b.op("Mul", x, reciprocal)
@@ -44,7 +44,7 @@ def _float_div(b: Step, x: ir.Value, y: ir.Value) -> ir.Value:
 
 @DECOMPOSITIONS.register("Mod")
 @in_float32
-def _mod(b: Step, x: ir.Value, y: ir.Value, *, fmod: int = 0) -> ir.Value:
+def _mod(b: Decomposer, x: ir.Value, y: ir.Value, *, fmod: int = 0) -> ir.Value:
     if is_float(dtype_of(x)):
         size, unit = b.op("Abs", x), b.op("Abs", y)
         rest = remainder(b, size, b.op("Floor", b.op("Div", size, unit)), unit)
@@ -60,13 +60,13 @@ def _mod(b: Step, x: ir.Value, y: ir.Value, *, fmod: int = 0) -> ir.Value:
 
 
 @DECOMPOSITIONS.register("Pow")
-def _pow(b: Step, x: ir.Value, y: ir.Value) -> ir.Value | None:
+def _pow(b: Decomposer, x: ir.Value, y: ir.Value) -> ir.Value | None:
     """Leaves only powers of finite, positive bases, with finite exponents."""
     return None if b.semantics.in_domain else _any_power(b, x, y)
 
 
 @in_float32
-def _any_power(b: Step, x: ir.Value, y: ir.Value) -> ir.Value:
+def _any_power(b: Decomposer, x: ir.Value, y: ir.Value) -> ir.Value:
     exponent, floating = scalar_of(y), is_float(dtype_of(x))
     if exponent and shape_of(x) == shape_of(b.source.outputs[0]) and (floating or exponent > 0):
         is_simple = exponent % 1 == 0 or (floating and abs(exponent) == 0.5)
@@ -78,7 +78,7 @@ def _any_power(b: Step, x: ir.Value, y: ir.Value) -> ir.Value:
     return _float_power(b, x, b.cast(y, dtype_of(x)))
 
 
-def _float_power(b: Step, x: ir.Value, y: ir.Value) -> ir.Value:
+def _float_power(b: Decomposer, x: ir.Value, y: ir.Value) -> ir.Value:
     """Pow takes the ordinary magnitudes, and exp(y * log|x|) zeros and infinities. The sign is found apart."""
     size = b.op("Abs", x)
     finite = b.op("Less", b.op("Max", size, b.op("Abs", y)), np.inf)
@@ -105,7 +105,7 @@ def whole_power(b: Builder, x: ir.Value, exponent: int) -> ir.Value:
 
 @DECOMPOSITIONS.register("Round")
 @in_float32
-def _round(b: Step, x: ir.Value) -> ir.Value:
+def _round(b: Decomposer, x: ir.Value) -> ir.Value:
     """From 2**23 up, every float32 is whole. An integer has no -0, so a zero is made from `x` itself."""
     size = b.op("Abs", x)
     small = b.op("Less", size, 2**23)
@@ -114,18 +114,18 @@ def _round(b: Step, x: ir.Value) -> ir.Value:
 
 
 @DECOMPOSITIONS.register("Sign")
-def _sign(b: Step, x: ir.Value) -> ir.Value:
+def _sign(b: Decomposer, x: ir.Value) -> ir.Value:
     rest = x if dtype_of(x).kind == "u" else b.op("Where", b.op("Less", x, 0), -1, x)
     return b.op("Where", b.op("Greater", x, 0), 1, rest)
 
 
 @DECOMPOSITIONS.register("IsNaN")
-def _is_nan(b: Step, x: ir.Value) -> ir.Value:
+def _is_nan(b: Decomposer, x: ir.Value) -> ir.Value:
     return b.op("Not", b.op("Equal", x, x))
 
 
 @DECOMPOSITIONS.register("IsInf")
-def _is_inf(b: Step, x: ir.Value, *, detect_negative: int = 1, detect_positive: int = 1) -> ir.Value:
+def _is_inf(b: Decomposer, x: ir.Value, *, detect_negative: int = 1, detect_positive: int = 1) -> ir.Value:
     if detect_negative and detect_positive:
         return b.op("Equal", b.op("Abs", x), np.inf)
     if detect_negative or detect_positive:
@@ -133,31 +133,31 @@ def _is_inf(b: Step, x: ir.Value, *, detect_negative: int = 1, detect_positive: 
     return b.op("Equal", x, np.nan)  # false everywhere
 
 
-def _with_sign(b: Step, size: ir.Value, like: ir.Value) -> ir.Value:
+def _with_sign(b: Decomposer, size: ir.Value, like: ir.Value) -> ir.Value:
     return b.op("Where", b.op("Less", like, 0), b.op("Neg", size), size)
 
 
 @DECOMPOSITIONS.register("Tan")
 @in_float32
-def _tan(b: Step, x: ir.Value) -> ir.Value:
+def _tan(b: Decomposer, x: ir.Value) -> ir.Value:
     return b.op("Div", b.op("Sin", x), b.op("Cos", x))
 
 
 @DECOMPOSITIONS.register("Sinh")
 @in_float32
-def _sinh(b: Step, x: ir.Value) -> ir.Value:
+def _sinh(b: Decomposer, x: ir.Value) -> ir.Value:
     return b.scaled(b.op("Sub", exp_minus_one(b, x), exp_minus_one(b, b.op("Neg", x))), 0.5)
 
 
 @DECOMPOSITIONS.register("Cosh")
 @in_float32
-def _cosh(b: Step, x: ir.Value) -> ir.Value:
+def _cosh(b: Decomposer, x: ir.Value) -> ir.Value:
     return b.scaled(b.op("Add", b.op("Exp", x), b.op("Exp", b.op("Neg", x))), 0.5)
 
 
 @DECOMPOSITIONS.register("Asinh")
 @in_float32
-def _asinh(b: Step, x: ir.Value) -> ir.Value:
+def _asinh(b: Decomposer, x: ir.Value) -> ir.Value:
     size, square = b.op("Abs", x), b.op("Mul", x, x)
     near = log_one_plus(b, b.op("Add", size, b.op("Div", square, b.offset(b.op("Sqrt", b.offset(square, 1)), 1))))
     return _with_sign(b, _unless_huge(b, size, near), x)
@@ -165,25 +165,25 @@ def _asinh(b: Step, x: ir.Value) -> ir.Value:
 
 @DECOMPOSITIONS.register("Acosh")
 @in_float32
-def _acosh(b: Step, x: ir.Value) -> ir.Value:
+def _acosh(b: Decomposer, x: ir.Value) -> ir.Value:
     root = b.op("Mul", b.op("Sqrt", b.offset(x, -1)), b.op("Sqrt", b.offset(x, 1)))
     return _unless_huge(b, x, log_one_plus(b, b.op("Add", b.offset(x, -1), root)))
 
 
-def _unless_huge(b: Step, x: ir.Value, result: ir.Value) -> ir.Value:
+def _unless_huge(b: Decomposer, x: ir.Value, result: ir.Value) -> ir.Value:
     """Long before their terms overflow, asinh and acosh are log(2x)."""
     return b.op("Where", b.op("Greater", x, 2**16), b.offset(b.op("Log", x), math.log(2)), result)
 
 
 @DECOMPOSITIONS.register("Atanh")
 @in_float32
-def _atanh(b: Step, x: ir.Value) -> ir.Value:
+def _atanh(b: Decomposer, x: ir.Value) -> ir.Value:
     return b.scaled(b.op("Sub", log_one_plus(b, x), log_one_plus(b, b.op("Neg", x))), 0.5)
 
 
 @DECOMPOSITIONS.register("Atan")
 @in_float32
-def _atan(b: Step, x: ir.Value) -> ir.Value:
+def _atan(b: Decomposer, x: ir.Value) -> ir.Value:
     """Halves the angle three times. Then its tangent is below 0.2, and five terms of the series fill a float32."""
     x = b.op("Clip", x, -1e18, 1e18)
     for _ in range(3):
@@ -196,11 +196,11 @@ def _atan(b: Step, x: ir.Value) -> ir.Value:
 
 @DECOMPOSITIONS.register("Asin")
 @in_float32
-def _asin(b: Step, x: ir.Value) -> ir.Value:
+def _asin(b: Decomposer, x: ir.Value) -> ir.Value:
     return b.op("Atan", b.op("Div", x, b.op("Sqrt", b.op("Mul", b.op("Sub", 1, x), b.offset(x, 1)))))
 
 
 @DECOMPOSITIONS.register("Acos")
 @in_float32
-def _acos(b: Step, x: ir.Value) -> ir.Value:
+def _acos(b: Decomposer, x: ir.Value) -> ir.Value:
     return b.scaled(b.op("Atan", b.op("Sqrt", b.op("Div", b.op("Sub", 1, x), b.offset(x, 1)))), 2)

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.linear import flipped_kernel
 from bridge.hub.values import attributes_of, dtype_of, rank_of, static_shape
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, unrolled
+from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer, unrolled
 from bridge.passes.decompose.windows import (
     IMPLIED,
     Axis,
@@ -29,7 +29,7 @@ from bridge.passes.decompose.windows import (
 
 
 @DECOMPOSITIONS.register("Conv", "IntConv")
-def _conv(b: Step, x: ir.Value, weight: ir.Value, bias: ir.Value | None = None, **given: Any) -> ir.Value | None:
+def _conv(b: Decomposer, x: ir.Value, weight: ir.Value, bias: ir.Value | None = None, **given: Any) -> ir.Value | None:
     axes, group = exact_axes(b, x, static_shape(weight)[2:]), given.get("group", 1)
     is_plain = len(axes) > 1 and _is_one_convolution(x, group) and min(axis.after for axis in axes) >= 0
     if is_plain and has_attributes(b, IMPLIED | window_attributes(axes)):
@@ -41,7 +41,9 @@ def _is_one_convolution(x: ir.Value, group: int) -> bool:
     return group == 1 or (rank_of(x) == 4 and group == static_shape(x)[1])
 
 
-def _convolve(b: Step, kind: str, x: ir.Value, weight: ir.Value, bias: ir.Value | None, axes: list[Axis]) -> ir.Value:
+def _convolve(
+    b: Decomposer, kind: str, x: ir.Value, weight: ir.Value, bias: ir.Value | None, axes: list[Axis]
+) -> ir.Value:
     if len(axes) > 3:
         raise UnsupportedError(f"it slides over {len(axes)} axes, and convolutions have at most 3")
     given = attributes_of(b.source)
@@ -70,7 +72,7 @@ def _convolve(b: Step, kind: str, x: ir.Value, weight: ir.Value, bias: ir.Value 
 
 @DECOMPOSITIONS.register("ConvTranspose", "IntConvTranspose")
 def _conv_transpose(
-    b: Step, x: ir.Value, weight: ir.Value, bias: ir.Value | None = None, **given: Any
+    b: Decomposer, x: ir.Value, weight: ir.Value, bias: ir.Value | None = None, **given: Any
 ) -> ir.Value | None:
     """Here an axis's padding is what is cut off the full result."""
     stated = stated_axes(b, x, static_shape(weight)[2:])
@@ -93,7 +95,7 @@ def _conv_transpose(
     return resized(b, restated(b, [x, weight, bias], shape, **IMPLIED | window), sizes)
 
 
-def _as_convolution(b: Step, x: ir.Value, weight: ir.Value, bias: ir.Value | None, cuts: list[Axis]) -> ir.Value:
+def _as_convolution(b: Decomposer, x: ir.Value, weight: ir.Value, bias: ir.Value | None, cuts: list[Axis]) -> ir.Value:
     """A convolution, with the kernel flipped, of the input spread out by the strides."""
     given, x, axes = attributes_of(b.source), b.channels_last(x), []
     for index, cut in enumerate(cuts, 1):

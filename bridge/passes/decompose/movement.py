@@ -20,56 +20,56 @@ from bridge.hub.values import (
     slices_of,
     static_shape,
 )
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step
+from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer
 
 DECOMPOSITIONS["Lookup"] = EXPANSIONS["Lookup"]
 
 
 @DECOMPOSITIONS.register("Shape")
-def _shape(b: Step, x: ir.Value, *, start: int = 0, end: int | None = None) -> ir.Value:
+def _shape(b: Decomposer, x: ir.Value, *, start: int = 0, end: int | None = None) -> ir.Value:
     return constant(static_shape(x)[start:end], np.int64)
 
 
 @DECOMPOSITIONS.register("Size")
-def _size(b: Step, x: ir.Value) -> ir.Value:
+def _size(b: Decomposer, x: ir.Value) -> ir.Value:
     return constant(size_of(x), np.int64)
 
 
 @DECOMPOSITIONS.register("ConstantOfShape")
-def _constant_of_shape(b: Step, shape: ir.Value, *, value: ir.TensorProtocol | None = None) -> ir.Value:
+def _constant_of_shape(b: Decomposer, shape: ir.Value, *, value: ir.TensorProtocol | None = None) -> ir.Value:
     return b.op("Expand", np.float32(0) if value is None else value.numpy().reshape(()), list(b.result_shape))
 
 
 @DECOMPOSITIONS.register("Range")
-def _range(b: Step, start: ir.Value, limit: ir.Value, delta: ir.Value) -> ir.Value:
+def _range(b: Decomposer, start: ir.Value, limit: ir.Value, delta: ir.Value) -> ir.Value:
     return b.op("Add", b.op("Mul", np.arange(b.result_shape[0], dtype=dtype_of(start)), delta), start)
 
 
 @DECOMPOSITIONS.register("EyeLike")
-def _eye_like(b: Step, x: ir.Value, *, k: int = 0, dtype: int | None = None) -> ir.Value:
+def _eye_like(b: Decomposer, x: ir.Value, *, k: int = 0, dtype: int | None = None) -> ir.Value:
     return b.cast(b.op("Equal", _diagonals(b), k), dtype_of(b.source.outputs[0]))
 
 
 @DECOMPOSITIONS.register("Trilu")
-def _trilu(b: Step, x: ir.Value, k: ir.Value | None = None, *, upper: int = 1) -> ir.Value:
+def _trilu(b: Decomposer, x: ir.Value, k: ir.Value | None = None, *, upper: int = 1) -> ir.Value:
     kept = b.op("GreaterOrEqual" if upper else "LessOrEqual", _diagonals(b), 0 if k is None else b.reshape(k, []))
     return b.op("Where", kept, x, constant(0, dtype_of(x)))
 
 
-def _diagonals(b: Step) -> ir.Value:
+def _diagonals(b: Decomposer) -> ir.Value:
     """How far each element of the result's last two axes lies above the main diagonal."""
     rows, columns = b.result_shape[-2:]
     return b.op("Sub", np.arange(columns, dtype=np.int64), np.arange(rows, dtype=np.int64)[:, None])
 
 
 @DECOMPOSITIONS.register("CastLike")
-def _cast_like(b: Step, x: ir.Value, like: ir.Value, *, saturate: int = 1) -> ir.Value:
+def _cast_like(b: Decomposer, x: ir.Value, like: ir.Value, *, saturate: int = 1) -> ir.Value:
     return b.op("Cast", x, to=dtype_of(like), saturate=saturate)
 
 
 @DECOMPOSITIONS.register("Dropout")
 def _dropout(
-    b: Step, x: ir.Value, ratio: ir.Value | None = None, training: ir.Value | None = None, *, seed: int = 0
+    b: Decomposer, x: ir.Value, ratio: ir.Value | None = None, training: ir.Value | None = None, *, seed: int = 0
 ) -> list[ir.Value]:
     if training is not None and scalar_of(training) != 0 and scalar_of(ratio) != 0:
         raise UnsupportedError("it is in training mode; export the model for inference")
@@ -78,14 +78,14 @@ def _dropout(
 
 @DECOMPOSITIONS.register("Split")
 def _split(
-    b: Step, x: ir.Value, sizes: ir.Value | None = None, *, axis: int = 0, num_outputs: int | None = None
+    b: Decomposer, x: ir.Value, sizes: ir.Value | None = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> list[ir.Value]:
     ends = np.cumsum([static_shape(y)[axis] for y in b.source.outputs]).tolist()
     return [b.part(x, axis, start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
 
 @DECOMPOSITIONS.register("DepthToSpace")
-def _depth_to_space(b: Step, x: ir.Value, *, blocksize: int, mode: str = "DCR") -> ir.Value:
+def _depth_to_space(b: Decomposer, x: ir.Value, *, blocksize: int, mode: str = "DCR") -> ir.Value:
     """Channels last, as its neighbours will be."""
     (batch, _, height, width), channels = static_shape(x), b.result_shape[1]
     if mode == "DCR":
@@ -97,14 +97,14 @@ def _depth_to_space(b: Step, x: ir.Value, *, blocksize: int, mode: str = "DCR") 
 
 
 @DECOMPOSITIONS.register("SpaceToDepth")
-def _space_to_depth(b: Step, x: ir.Value, *, blocksize: int) -> ir.Value:
+def _space_to_depth(b: Decomposer, x: ir.Value, *, blocksize: int) -> ir.Value:
     batch, channels, height, width = b.result_shape
     blocks = b.transpose(b.reshape(b.channels_last(x), [batch * height, blocksize, width, -1]), [0, 2, 1, 3])
     return b.channels_first(b.reshape(blocks, [batch, height, width, channels]))
 
 
 @DECOMPOSITIONS.register("Pad")
-def _pad(b: Step, x: ir.Value, *operands: ir.Value | None, mode: str = "constant") -> ir.Value | None:
+def _pad(b: Decomposer, x: ir.Value, *operands: ir.Value | None, mode: str = "constant") -> ir.Value | None:
     """Leaves those that add fixed amounts of a constant."""
     given, filler, axes = (*operands, None, None)[:3]
     if (pairs := pads_of(b.source)) is None:
@@ -124,7 +124,7 @@ def _pad(b: Step, x: ir.Value, *operands: ir.Value | None, mode: str = "constant
     return x
 
 
-def _with_own_border(b: Step, x: ir.Value, axis: int, before: int, after: int, mode: str) -> ir.Value:
+def _with_own_border(b: Decomposer, x: ir.Value, axis: int, before: int, after: int, mode: str) -> ir.Value:
     """Pads one axis with elements of `x` itself."""
     indices = padded_indices(static_shape(x)[axis], before, after, mode)
     first = [b.op("Gather", x, indices[:before], axis=axis)] if before else []
@@ -139,7 +139,7 @@ def padded_indices(length: int, before: int, after: int, mode: str) -> np.ndarra
     return np.pad(np.arange(length), (before, after), mode)  # type: ignore[call-overload]
 
 
-def _placed(b: Step, x: ir.Value, amounts: ir.Value, filler: ir.Value | None, axes: Sequence[int]) -> ir.Value:
+def _placed(b: Decomposer, x: ir.Value, amounts: ir.Value, filler: ir.Value | None, axes: Sequence[int]) -> ir.Value:
     """In a result of a fixed size, at a place that is known only at run time."""
     for index, axis in enumerate(axes):
         before = b.cast(b.part(amounts, 0, index, index + 1), np.int32)
@@ -151,7 +151,7 @@ def _placed(b: Step, x: ir.Value, amounts: ir.Value, filler: ir.Value | None, ax
 
 
 @DECOMPOSITIONS.register("CenterCropPad")
-def _center_crop_pad(b: Step, x: ir.Value, shape: ir.Value, *, axes: Sequence[int] = ()) -> ir.Value:
+def _center_crop_pad(b: Decomposer, x: ir.Value, shape: ir.Value, *, axes: Sequence[int] = ()) -> ir.Value:
     changes = [new - old for new, old in zip(b.result_shape, static_shape(x), strict=True)]
     befores = [math.trunc(change / 2) for change in changes]
     return b.op("Pad", x, befores + [change - before for change, before in zip(changes, befores, strict=True)])
@@ -159,7 +159,12 @@ def _center_crop_pad(b: Step, x: ir.Value, shape: ir.Value, *, axes: Sequence[in
 
 @DECOMPOSITIONS.register("Slice")
 def _slice(
-    b: Step, x: ir.Value, starts: ir.Value, ends: ir.Value, axes: ir.Value | None = None, steps: ir.Value | None = None
+    b: Decomposer,
+    x: ir.Value,
+    starts: ir.Value,
+    ends: ir.Value,
+    axes: ir.Value | None = None,
+    steps: ir.Value | None = None,
 ) -> ir.Value | None:
     """Leaves those with constant bounds. Others move a window of a fixed size."""
     if slices_of(b.source) is not None:
@@ -179,7 +184,7 @@ def _slice(
 
 
 @DECOMPOSITIONS.register("OneHot")
-def _one_hot(b: Step, indices: ir.Value, depth: ir.Value, values: ir.Value, *, axis: int = -1) -> ir.Value:
+def _one_hot(b: Decomposer, indices: ir.Value, depth: ir.Value, values: ir.Value, *, axis: int = -1) -> ir.Value:
     rank, count = len(b.result_shape), b.result_shape[axis]
     indices = b.op("Unsqueeze", b.cast(indices, np.int32), [axis])
     places = b.along(constant(np.arange(count, dtype=np.int32)), axis, rank)
@@ -188,7 +193,9 @@ def _one_hot(b: Step, indices: ir.Value, depth: ir.Value, values: ir.Value, *, a
 
 
 @DECOMPOSITIONS.register("ReverseSequence")
-def _reverse_sequence(b: Step, x: ir.Value, lengths: ir.Value, *, batch_axis: int = 1, time_axis: int = 0) -> ir.Value:
+def _reverse_sequence(
+    b: Decomposer, x: ir.Value, lengths: ir.Value, *, batch_axis: int = 1, time_axis: int = 0
+) -> ir.Value:
     perm = [batch_axis, time_axis, *range(2, rank_of(x))]
     times = constant(np.arange(static_shape(x)[time_axis], dtype=np.int32)[:, None])
     mirrored = b.op("Sub", b.offset(b.reshape(b.cast(lengths, np.int32), [-1, 1, 1]), -1), times)

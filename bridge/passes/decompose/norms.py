@@ -6,51 +6,51 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub.values import rank_of, static_shape
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32
+from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer, in_float32
 
 
-def _below_maximum(b: Step, x: ir.Value, axis: int) -> ir.Value:
+def _below_maximum(b: Decomposer, x: ir.Value, axis: int) -> ir.Value:
     return b.op("Sub", x, b.op("ReduceMax", x, [axis]))
 
 
 @DECOMPOSITIONS.register("Softmax")
 @in_float32
-def _softmax(b: Step, x: ir.Value, *, axis: int = -1) -> ir.Value:
+def _softmax(b: Decomposer, x: ir.Value, *, axis: int = -1) -> ir.Value:
     powers = b.op("Exp", _below_maximum(b, x, axis))
     return b.op("Div", powers, b.op("ReduceSum", powers, [axis]))
 
 
 @DECOMPOSITIONS.register("LogSoftmax")
 @in_float32
-def _log_softmax(b: Step, x: ir.Value, *, axis: int = -1) -> ir.Value:
+def _log_softmax(b: Decomposer, x: ir.Value, *, axis: int = -1) -> ir.Value:
     x = _below_maximum(b, x, axis)
     return b.op("Sub", x, b.op("Log", b.op("ReduceSum", b.op("Exp", x), [axis])))
 
 
-def _inverse_root(b: Step, x: ir.Value) -> ir.Value:
+def _inverse_root(b: Decomposer, x: ir.Value) -> ir.Value:
     return b.op("Reciprocal", b.op("Sqrt", x))
 
 
-def _unit_power(b: Step, x: ir.Value, axes: Sequence[int], epsilon: float) -> ir.Value:
+def _unit_power(b: Decomposer, x: ir.Value, axes: Sequence[int], epsilon: float) -> ir.Value:
     return b.op("Mul", x, _inverse_root(b, b.offset(b.op("ReduceMean", b.op("Mul", x, x), list(axes)), epsilon)))
 
 
-def _centred(b: Step, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+def _centred(b: Decomposer, x: ir.Value, axes: Sequence[int]) -> ir.Value:
     return b.op("Sub", x, b.op("ReduceMean", x, list(axes)))
 
 
-def _standardized(b: Step, x: ir.Value, axes: Sequence[int], epsilon: float) -> ir.Value:
+def _standardized(b: Decomposer, x: ir.Value, axes: Sequence[int], epsilon: float) -> ir.Value:
     return _unit_power(b, _centred(b, x, axes), axes, epsilon)
 
 
-def _by_channel(b: Step, x: ir.Value, scale: ir.Value, bias: ir.Value) -> ir.Value:
+def _by_channel(b: Decomposer, x: ir.Value, scale: ir.Value, bias: ir.Value) -> ir.Value:
     return b.op("Add", b.op("Mul", x, b.along(scale, 1, rank_of(x))), b.along(bias, 1, rank_of(x)))
 
 
 @DECOMPOSITIONS.register("LayerNormalization")
 @in_float32
 def _layer_norm(
-    b: Step,
+    b: Decomposer,
     x: ir.Value,
     scale: ir.Value,
     bias: ir.Value | None = None,
@@ -66,21 +66,21 @@ def _layer_norm(
 @DECOMPOSITIONS.register("RMSNormalization")
 @in_float32
 def _rms_norm(
-    b: Step, x: ir.Value, scale: ir.Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    b: Decomposer, x: ir.Value, scale: ir.Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> ir.Value:
     return b.op("Mul", _unit_power(b, x, range(rank_of(x))[axis:], epsilon), scale)
 
 
 @DECOMPOSITIONS.register("InstanceNormalization")
 @in_float32
-def _instance_norm(b: Step, x: ir.Value, scale: ir.Value, bias: ir.Value, *, epsilon: float = 1e-5) -> ir.Value:
+def _instance_norm(b: Decomposer, x: ir.Value, scale: ir.Value, bias: ir.Value, *, epsilon: float = 1e-5) -> ir.Value:
     return _by_channel(b, _standardized(b, x, range(2, rank_of(x)), epsilon), scale, bias)
 
 
 @DECOMPOSITIONS.register("GroupNormalization")
 @in_float32
 def _group_norm(
-    b: Step,
+    b: Decomposer,
     x: ir.Value,
     scale: ir.Value,
     bias: ir.Value,
@@ -96,7 +96,7 @@ def _group_norm(
 @DECOMPOSITIONS.register("BatchNormalization")
 @in_float32
 def _batch_norm(
-    b: Step,
+    b: Decomposer,
     x: ir.Value,
     scale: ir.Value,
     bias: ir.Value,
@@ -115,14 +115,14 @@ def _batch_norm(
 
 @DECOMPOSITIONS.register("MeanVarianceNormalization")
 @in_float32
-def _mean_variance_norm(b: Step, x: ir.Value, *, axes: Sequence[int] = (0, 2, 3)) -> ir.Value:
+def _mean_variance_norm(b: Decomposer, x: ir.Value, *, axes: Sequence[int] = (0, 2, 3)) -> ir.Value:
     x = _centred(b, x, axes)
     return b.op("Div", x, b.offset(b.op("Sqrt", b.op("ReduceMean", b.op("Mul", x, x), list(axes))), 1e-9))
 
 
 @DECOMPOSITIONS.register("LpNormalization")
 @in_float32
-def _lp_norm(b: Step, x: ir.Value, *, axis: int = -1, p: int = 2) -> ir.Value:
+def _lp_norm(b: Decomposer, x: ir.Value, *, axis: int = -1, p: int = 2) -> ir.Value:
     norm = b.op("ReduceL1" if p == 1 else "ReduceL2", x, [axis])
     return b.op("Div", x, b.op("Where", b.op("Equal", norm, 0), 1, norm))
 
@@ -130,7 +130,7 @@ def _lp_norm(b: Step, x: ir.Value, *, axis: int = -1, p: int = 2) -> ir.Value:
 @DECOMPOSITIONS.register("LRN")
 @in_float32
 def _local_response_norm(
-    b: Step, x: ir.Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    b: Decomposer, x: ir.Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> ir.Value:
     channels = static_shape(x)[1]
     before, after = min((size - 1) // 2, channels - 1), min(size // 2, channels - 1)

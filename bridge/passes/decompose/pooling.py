@@ -12,7 +12,7 @@ import onnx_ir as ir
 from bridge.hub.composites.bits import divide_to_nearest
 from bridge.hub.semantics import hints_of
 from bridge.hub.values import constant, dtype_of, is_float
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32, unrolled
+from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer, in_float32, unrolled
 from bridge.passes.decompose.windows import (
     IMPLIED,
     Axis,
@@ -36,7 +36,7 @@ def _is_poolable(axes: Sequence[Axis]) -> bool:
     return len(axes) <= 2 and all(axis.extent == axis.kernel > max(axis.before, axis.after) for axis in axes)
 
 
-def _pool(b: Step, x: ir.Value, axes: list[Axis]) -> ir.Value | None:
+def _pool(b: Decomposer, x: ir.Value, axes: list[Axis]) -> ir.Value | None:
     is_plain = len(axes) == 2 and x is b.source.inputs[0] and min(axis.after for axis in axes) >= 0
     if is_plain and has_attributes(b, _pool_attributes(axes)):
         return None
@@ -45,7 +45,7 @@ def _pool(b: Step, x: ir.Value, axes: list[Axis]) -> ir.Value | None:
     return resized(b, pooled, b.result_shape[2:])
 
 
-def _by_taps(b: Step, kind: str, x: ir.Value, axes: list[Axis], filler: float) -> ir.Value:
+def _by_taps(b: Decomposer, kind: str, x: ir.Value, axes: list[Axis], filler: float) -> ir.Value:
     """Along one axis after another, combines a slice for each place in the kernel."""
     x, axes = padded(b, x, axes, filler)
     for index, axis in enumerate(axes, 2):
@@ -56,7 +56,7 @@ def _by_taps(b: Step, kind: str, x: ir.Value, axes: list[Axis], filler: float) -
 
 
 @DECOMPOSITIONS.register("MaxPool")
-def _max_pool(b: Step, x: ir.Value, *, kernel_shape: Sequence[int], **given: Any) -> ir.Value | None:
+def _max_pool(b: Decomposer, x: ir.Value, *, kernel_shape: Sequence[int], **given: Any) -> ir.Value | None:
     axes, dtype = exact_axes(b, x, kernel_shape), dtype_of(x)
     if _is_poolable(axes) and (is_float(dtype) or dtype.itemsize <= 2):
         return _pool(b, x, axes)
@@ -65,7 +65,7 @@ def _max_pool(b: Step, x: ir.Value, *, kernel_shape: Sequence[int], **given: Any
 
 @DECOMPOSITIONS.register("AveragePool", "IntAveragePool")
 def _average_pool(
-    b: Step, x: ir.Value, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **given: Any
+    b: Decomposer, x: ir.Value, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **given: Any
 ) -> ir.Value | None:
     axes = exact_axes(b, x, kernel_shape)
     if count_include_pad:  # but never the places that `ceil_mode` adds
@@ -92,7 +92,7 @@ def _real_taps(axis: Axis) -> np.ndarray:
 
 @DECOMPOSITIONS.register("LpPool")
 @in_float32
-def _lp_pool(b: Step, x: ir.Value, *, kernel_shape: Sequence[int], p: int = 2, **given: Any) -> ir.Value:
+def _lp_pool(b: Decomposer, x: ir.Value, *, kernel_shape: Sequence[int], p: int = 2, **given: Any) -> ir.Value:
     powers, axes = padded(b, b.op("Pow", b.op("Abs", x), p), exact_axes(b, x, kernel_shape), 0)
     window = _pool_attributes(axes) | {"dilations": given.get("dilations")}
     return b.op("Pow", b.scaled(b.op("AveragePool", powers, **window), math.prod(kernel_shape)), 1 / p)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub.values import constant, dtype_of, is_float, rank_of, required_ints, static_shape
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32
+from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer, in_float32
 
 _LONGEST_SIGNAL = 4096
 
@@ -18,7 +18,7 @@ Term = tuple[ir.Value, str]  # a tensor, and a letter for each of its axes
 
 @DECOMPOSITIONS.register("Gemm")
 def _gemm(
-    b: Step,
+    b: Decomposer,
     x: ir.Value,
     y: ir.Value,
     bias: ir.Value | None = None,
@@ -36,7 +36,7 @@ def _gemm(
 
 
 @DECOMPOSITIONS.register("Einsum")
-def _einsum(b: Step, *operands: ir.Value, equation: str) -> ir.Value:
+def _einsum(b: Decomposer, *operands: ir.Value, equation: str) -> ir.Value:
     """Multiplies the operands from left to right, and sums over each letter as soon as nothing later has it."""
     lettered, wanted = _spelled_out(equation, [rank_of(x) for x in operands])
     terms = [_distinct(b, x, letters) for x, letters in zip(operands, lettered, strict=True)]
@@ -61,7 +61,7 @@ def _spelled_out(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     return [term.replace("...", dots[len(dots) - width :]) for term, width in zip(terms, widths, strict=True)], result
 
 
-def _distinct(b: Step, x: ir.Value, letters: str) -> Term:
+def _distinct(b: Decomposer, x: ir.Value, letters: str) -> Term:
     """Takes the diagonal of repeated letters, and drops the axes of size 1, which are all that can broadcast."""
     sizes = {letter: size for letter, size in zip(letters, static_shape(x), strict=True) if size != 1}
     if len(set(letters)) == len(letters):
@@ -71,18 +71,18 @@ def _distinct(b: Step, x: ir.Value, letters: str) -> Term:
     return b.op("Gather", b.reshape(x, [-1]), np.asarray(flat, np.int64)), "".join(sizes)
 
 
-def _summed(b: Step, term: Term, needed: str) -> Term:
+def _summed(b: Decomposer, term: Term, needed: str) -> Term:
     x, letters = term
     if not (axes := [axis for axis, letter in enumerate(letters) if letter not in needed]):
         return term
     return b.op("ReduceSum", x, axes, keepdims=0), "".join(letter for letter in letters if letter in needed)
 
 
-def _arranged(b: Step, term: Term, order: str) -> ir.Value:
+def _arranged(b: Decomposer, term: Term, order: str) -> ir.Value:
     return b.transpose(term[0], [term[1].index(letter) for letter in order])
 
 
-def _product(b: Step, first: Term, second: Term, needed: str) -> Term:
+def _product(b: Decomposer, first: Term, second: Term, needed: str) -> Term:
     sizes = {
         letter: size for x, letters in (first, second) for letter, size in zip(letters, static_shape(x), strict=True)
     }
@@ -101,7 +101,7 @@ def _product(b: Step, first: Term, second: Term, needed: str) -> Term:
 @DECOMPOSITIONS.register("DFT")
 @in_float32
 def _dft(
-    b: Step,
+    b: Decomposer,
     x: ir.Value,
     length: ir.Value | None = None,
     along: ir.Value | None = None,

@@ -1,4 +1,4 @@
-"""ONNX's quantization operators, for what `passes.integer` leaves: the ends of a float stretch, and older forms."""
+"""ONNX's quantization operators, for what `to_integer` leaves: the ends of a float stretch, and older forms."""
 
 from typing import Any
 
@@ -21,10 +21,10 @@ from bridge.hub.values import (
     size_of,
     static_shape,
 )
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step
+from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer
 
 
-def _spread(b: Step, parameter: ir.Value | None, axis: int, block_size: int) -> ir.Value:
+def _spread(b: Decomposer, parameter: ir.Value | None, axis: int, block_size: int) -> ir.Value:
     """A scale or a zero point as float32, shaped to broadcast over the tensor."""
     wide = constant(0, np.float32) if parameter is None else b.cast(parameter, np.float32)
     if size_of(wide) == 1:
@@ -36,7 +36,7 @@ def _spread(b: Step, parameter: ir.Value | None, axis: int, block_size: int) -> 
 
 @DECOMPOSITIONS.register("DequantizeLinear")
 def _dequantize(
-    b: Step,
+    b: Decomposer,
     x: ir.Value,
     scale: ir.Value,
     zero_point: ir.Value | None = None,
@@ -52,7 +52,7 @@ def _dequantize(
 
 @DECOMPOSITIONS.register("QuantizeLinear")
 def _quantize(
-    b: Step,
+    b: Decomposer,
     x: ir.Value,
     scale: ir.Value,
     zero_point: ir.Value | None = None,
@@ -77,7 +77,7 @@ def _quantize(
 
 
 @DECOMPOSITIONS.register("DynamicQuantizeLinear")
-def _dynamic_quantize(b: Step, x: ir.Value) -> list[ir.Value]:
+def _dynamic_quantize(b: Decomposer, x: ir.Value) -> list[ir.Value]:
     low = b.op("Min", b.op("ReduceMin", x, keepdims=0), 0)
     span = b.op("Sub", b.op("Max", b.op("ReduceMax", x, keepdims=0), 0), low)
     scale = b.op("Where", b.op("Equal", span, 0), 1, b.op("Div", span, 255))
@@ -93,7 +93,7 @@ def _zero(zero_point: ir.Value | None) -> int | None:
 
 @DECOMPOSITIONS.register("MatMulInteger")
 def _matmul_integer(
-    b: Step, x: ir.Value, y: ir.Value, x_zero: ir.Value | None = None, y_zero: ir.Value | None = None
+    b: Decomposer, x: ir.Value, y: ir.Value, x_zero: ir.Value | None = None, y_zero: ir.Value | None = None
 ) -> ir.Value:
     """A zero point that is not one constant comes off afterwards, times the sums of the other operand."""
     first, second = _zero(x_zero), _zero(y_zero)
@@ -111,7 +111,12 @@ def _matmul_integer(
 
 @DECOMPOSITIONS.register("ConvInteger")
 def _conv_integer(
-    b: Step, x: ir.Value, weight: ir.Value, x_zero: ir.Value | None = None, w_zero: ir.Value | None = None, **given: Any
+    b: Decomposer,
+    x: ir.Value,
+    weight: ir.Value,
+    x_zero: ir.Value | None = None,
+    w_zero: ir.Value | None = None,
+    **given: Any,
 ) -> ir.Value:
     """A zero point that is known only at run time comes off afterwards, times the convolution of ones."""
     first, second = _zero(x_zero), _zero(w_zero)

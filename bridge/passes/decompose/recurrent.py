@@ -11,7 +11,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.values import constant, dtype_of, scalar_of, static_shape
 from bridge.limits import MAX_TIME_STEPS
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step
+from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer
 
 Activation = Callable[[ir.Value], ir.Value]
 
@@ -24,7 +24,7 @@ _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh
 class _Cell:
     """One direction of a layer. A time step takes its input's share of the gates, and the states."""
 
-    b: Step
+    b: Decomposer
     recurrence: ir.Value  # [hidden, gates * hidden]
     bias: ir.Value | None  # that of the recurrence, where it cannot join that of the input
     peepholes: ir.Value | None
@@ -67,7 +67,7 @@ class _Cell:
 
 @DECOMPOSITIONS.register("GRU", "LSTM", "RNN")
 def _recurrent(
-    b: Step,
+    b: Decomposer,
     x: ir.Value,
     weights: ir.Value,
     recurrence: ir.Value,
@@ -103,12 +103,12 @@ def _recurrent(
     return [b.transpose(sequence, [2, 0, 1, 3]) if layout else sequence, *map(turn, last)]
 
 
-def _of_direction(b: Step, side: int, value: ir.Value) -> ir.Value:
+def _of_direction(b: Decomposer, side: int, value: ir.Value) -> ir.Value:
     """One direction's part of an operand, as a matrix."""
     return b.reshape(b.part(value, 0, side, side + 1), [-1, static_shape(value)[-1]])
 
 
-def _biases(b: Step, both: ir.Value, late: int) -> tuple[ir.Value, ir.Value | None]:
+def _biases(b: Decomposer, both: ir.Value, late: int) -> tuple[ir.Value, ir.Value | None]:
     """The sum of the input's and the recurrence's, and apart from it the last `late` values of the latter."""
     width = static_shape(both)[1] // 2
     first, second = b.part(both, 1, 0, width), b.op("Pad", b.part(both, 1, width, 2 * width - late), [0, 0, 0, late])
@@ -116,7 +116,7 @@ def _biases(b: Step, both: ir.Value, late: int) -> tuple[ir.Value, ir.Value | No
 
 
 def _unroll(
-    b: Step,
+    b: Decomposer,
     advance: Callable[..., list[ir.Value]],
     shares: ir.Value,
     states: list[ir.Value],
@@ -141,7 +141,7 @@ def _unroll(
     return [b.reshape(b.join(outputs[::order], 0), [steps, 1, batch, -1]), *(b.with_rank(each, 3) for each in states)]
 
 
-def _activations(b: Step, names: Sequence[str], alphas: list[float], betas: list[float]) -> list[Activation]:
+def _activations(b: Decomposer, names: Sequence[str], alphas: list[float], betas: list[float]) -> list[Activation]:
     """Each takes the parameters that it needs from the front of the lists."""
 
     def take(parameters: list[float]) -> float | None:

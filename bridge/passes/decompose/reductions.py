@@ -9,16 +9,16 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.builder import END
 from bridge.hub.values import axes_of, constant, dtype_of, is_float, rank_of, required_ints, static_shape
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32
+from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer, in_float32
 
 _LARGEST_TOP = 128
 
 
-def _mean(b: Step, x: ir.Value, axes: list[int]) -> ir.Value:
+def _mean(b: Decomposer, x: ir.Value, axes: list[int]) -> ir.Value:
     return b.op("Div", b.op("ReduceSum", x, axes), math.prod(static_shape(x)[axis] for axis in axes))
 
 
-def _log_sum_exp(b: Step, x: ir.Value, axes: list[int]) -> ir.Value:
+def _log_sum_exp(b: Decomposer, x: ir.Value, axes: list[int]) -> ir.Value:
     largest = b.op("ReduceMax", x, axes)
     largest = b.op("Where", b.op("Less", b.op("Abs", largest), np.inf), largest, 0)
     return b.op("Add", b.op("Log", b.op("ReduceSum", b.op("Exp", b.op("Sub", x, largest)), axes)), largest)
@@ -37,7 +37,7 @@ _KEEPING_RANK = {
 @DECOMPOSITIONS.register(*_KEEPING_RANK)
 @in_float32
 def _reduce(
-    b: Step, x: ir.Value, listed: ir.Value | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    b: Decomposer, x: ir.Value, listed: ir.Value | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> ir.Value:
     if (axes := axes_of(b.source)) is None:
         raise UnsupportedError("its axes must be constant; freeze them when exporting")
@@ -46,7 +46,7 @@ def _reduce(
     return b.reshape(_KEEPING_RANK[b.source.op_type](b, x, axes), b.result_shape)
 
 
-def _global_pool(kind: str, b: Step, x: ir.Value) -> ir.Value:
+def _global_pool(kind: str, b: Decomposer, x: ir.Value) -> ir.Value:
     return b.op(kind, x, list(range(2, rank_of(x))))
 
 
@@ -56,26 +56,28 @@ DECOMPOSITIONS["GlobalMaxPool"] = functools.partial(_global_pool, "ReduceMax")
 
 @DECOMPOSITIONS.register("GlobalLpPool")
 @in_float32
-def _global_lp_pool(b: Step, x: ir.Value, *, p: int = 2) -> ir.Value:
+def _global_lp_pool(b: Decomposer, x: ir.Value, *, p: int = 2) -> ir.Value:
     return b.op("Pow", _global_pool("ReduceSum", b, b.op("Pow", b.op("Abs", x), p)), 1 / p)
 
 
-def _opposite_order(b: Step, x: ir.Value) -> ir.Value:
+def _opposite_order(b: Decomposer, x: ir.Value) -> ir.Value:
     """Negating the lowest integer would overflow."""
     return b.op("Neg" if is_float(dtype_of(x)) else "BitwiseNot", x)
 
 
-def _positions(b: Step, x: ir.Value, axis: int) -> ir.Value:
+def _positions(b: Decomposer, x: ir.Value, axis: int) -> ir.Value:
     return b.along(constant(np.arange(static_shape(x)[axis], dtype=np.int64)), axis, rank_of(x))
 
 
 @DECOMPOSITIONS.register("ArgMin")
-def _arg_min(b: Step, x: ir.Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> ir.Value:
+def _arg_min(b: Decomposer, x: ir.Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> ir.Value:
     return b.op("ArgMax", _opposite_order(b, x), axis=axis, keepdims=keepdims, select_last_index=select_last_index)
 
 
 @DECOMPOSITIONS.register("ArgMax")
-def _arg_max(b: Step, x: ir.Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> ir.Value | None:
+def _arg_max(
+    b: Decomposer, x: ir.Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> ir.Value | None:
     """Leaves those that pick the first of equals."""
     if not select_last_index:
         return None
@@ -84,12 +86,14 @@ def _arg_max(b: Step, x: ir.Value, *, axis: int = 0, keepdims: int = 1, select_l
 
 
 @DECOMPOSITIONS.register("Hardmax")
-def _hardmax(b: Step, x: ir.Value, *, axis: int = -1) -> ir.Value:
+def _hardmax(b: Decomposer, x: ir.Value, *, axis: int = -1) -> ir.Value:
     return b.cast(b.op("Equal", b.op("ArgMax", x, axis=axis), _positions(b, x, axis)), dtype_of(x))
 
 
 @DECOMPOSITIONS.register("TopK")
-def _top_k(b: Step, x: ir.Value, k: ir.Value, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[ir.Value]:
+def _top_k(
+    b: Decomposer, x: ir.Value, k: ir.Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> list[ir.Value]:
     """Takes the best that is left, k times."""
     count = required_ints(k, "k")[0]
     if not 0 < count <= _LARGEST_TOP:
@@ -114,7 +118,7 @@ def _top_k(b: Step, x: ir.Value, k: ir.Value, *, axis: int = -1, largest: int = 
 
 @DECOMPOSITIONS.register("CumSum")
 @in_float32
-def _cumulative_sum(b: Step, x: ir.Value, along: ir.Value, *, exclusive: int = 0, reverse: int = 0) -> ir.Value:
+def _cumulative_sum(b: Decomposer, x: ir.Value, along: ir.Value, *, exclusive: int = 0, reverse: int = 0) -> ir.Value:
     """Adds copies that are shifted by 1, 2, 4 and so on."""
     axis = required_ints(along, "axis")[0] % rank_of(x)
     length = static_shape(x)[axis]

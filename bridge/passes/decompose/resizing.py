@@ -12,7 +12,7 @@ from bridge.hub.composites import EXPANSIONS
 from bridge.hub.composites.resize import Grid, grid_composite, grids_of
 from bridge.hub.resize_grid import ResizedAxis, resized_axes
 from bridge.hub.values import constant, dtype_of, is_float, static_shape
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step
+from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer
 
 # The limits of TOSA's RESIZE.
 _FINEST_UNIT = 2048
@@ -35,7 +35,7 @@ def _fits(x: ir.Value, grids: Sequence[Grid], lengths: Sequence[int]) -> bool:
 
 
 @DECOMPOSITIONS.register("GridResize")
-def _grid_resize(b: Step, x: ir.Value, *, mode: str, **fields: Sequence[int]) -> ir.Value | None:
+def _grid_resize(b: Decomposer, x: ir.Value, *, mode: str, **fields: Sequence[int]) -> ir.Value | None:
     fits = _fits(x, grids_of(**fields), static_shape(x)[2:])
     return None if fits else EXPANSIONS["GridResize"](b, x, mode=mode, **fields)
 
@@ -79,7 +79,7 @@ def _taps(
 
 @DECOMPOSITIONS.register("Resize")
 def _resize(
-    b: Step,
+    b: Decomposer,
     x: ir.Value,
     *targets: ir.Value | None,
     mode: str = "nearest",
@@ -117,7 +117,7 @@ def _resize(
     return b.cast(x, dtype)
 
 
-def _on_grid(b: Step, x: ir.Value, axes: list[ResizedAxis], rounding: str | None) -> ir.Value | None:
+def _on_grid(b: Decomposer, x: ir.Value, axes: list[ResizedAxis], rounding: str | None) -> ir.Value | None:
     """For an image with its channels first or last, or a signal as an image of one row."""
     flat = ResizedAxis(1, 1, 1, "asymmetric")
     axes = [*axes[:2], flat, axes[2]] if len(axes) == 3 else axes

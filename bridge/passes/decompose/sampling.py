@@ -9,7 +9,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.scaling import round_cast
 from bridge.hub.values import dtype_of, is_float, static_shape
-from bridge.passes.decompose.rules import DECOMPOSITIONS, Step, in_float32
+from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer, in_float32
 
 Tap = tuple[ir.Value, ir.Value]  # along one axis: an index, and its weight
 
@@ -17,7 +17,13 @@ Tap = tuple[ir.Value, ir.Value]  # along one axis: an index, and its weight
 @DECOMPOSITIONS.register("GridSample")
 @in_float32
 def _grid_sample(
-    b: Step, x: ir.Value, grid: ir.Value, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
+    b: Decomposer,
+    x: ir.Value,
+    grid: ir.Value,
+    *,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: int = 0,
 ) -> ir.Value:
     if mode not in ("linear", "nearest") or not is_float(dtype_of(x)):
         raise UnsupportedError("only linear and nearest sampling of floats is handled")
@@ -41,13 +47,13 @@ def _grid_sample(
     return b.channels_first(b.reshape(b.fold("Add", terms), [batch, *b.result_shape[2:], channels]))
 
 
-def _reflected(b: Step, places: ir.Value, low: float, span: int) -> ir.Value:
+def _reflected(b: Decomposer, places: ir.Value, low: float, span: int) -> ir.Value:
     """Mirrored at `low` and `low + span`, as often as it takes."""
     periods = b.scaled(b.offset(places, -low), 1 / (2 * span))
     return b.offset(b.scaled(b.op("Abs", b.op("Sub", periods, b.op("Round", periods))), 2 * span), low)
 
 
-def _taps(b: Step, places: ir.Value, size: int, stride: int, *, is_linear: bool, zeros: bool) -> list[Tap]:
+def _taps(b: Decomposer, places: ir.Value, size: int, stride: int, *, is_linear: bool, zeros: bool) -> list[Tap]:
     places = b.op("Clip", places, -1, size) if zeros else b.op("Clip", places, 0, size - 1)
     first = b.op("Floor" if is_linear else "Round", places)
     taps = []

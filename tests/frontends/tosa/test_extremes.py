@@ -37,6 +37,11 @@ def test_strict_nan_gives_each_nan_mode(dtype, mode, tmp_path):
     agree(*comparing(dtype, SPECIAL, mode), tmp_path, exact=True, strict_nan=True)
 
 
+@pytest.mark.parametrize("dtype", ["fp32", "fp16"])
+def test_ignoring_nan_needs_no_option(dtype, tmp_path):
+    agree(*comparing(dtype, SPECIAL, "IGNORE"), tmp_path, exact=True)
+
+
 @pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])
 def test_infinities_need_no_option(dtype, tmp_path):
     graph, inputs = comparing(dtype, SPECIAL[1:], "PROPAGATE")

@@ -27,7 +27,7 @@ def unrolled(count: int, what: str) -> range:
     return range(count)
 
 
-class Step(Builder):
+class Decomposer(Builder):
     """Builds the replacement of one node, and remembers what it added."""
 
     def __init__(self, source: ir.Node) -> None:
@@ -74,11 +74,11 @@ class Step(Builder):
 def in_float32(decomposition: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
     """Runs a decomposition with one result in float32, where 16-bit floats would overflow or add up roundings."""
 
-    def widened(b: Step, x: ir.Value | None) -> ir.Value | None:
+    def widened(b: Decomposer, x: ir.Value | None) -> ir.Value | None:
         return b.cast(x, np.float32) if x is not None and is_float(dtype_of(x)) and dtype_of(x).itemsize < 4 else x
 
     @functools.wraps(decomposition)
-    def apply(b: Step, *operands: ir.Value | None, **attributes: Any) -> ir.Value:
+    def apply(b: Decomposer, *operands: ir.Value | None, **attributes: Any) -> ir.Value:
         return b.cast(decomposition(b, *(widened(b, x) for x in operands), **attributes), dtype_of(b.source.outputs[0]))
 
     return apply
