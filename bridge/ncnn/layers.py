@@ -23,6 +23,7 @@ class BinaryOp(enum.IntEnum):
     RSUB = 7
     RDIV = 8
     RPOW = 9
+    RATAN2 = 11
 
 
 class UnaryOp(enum.IntEnum):

@@ -45,6 +45,12 @@ def guards(n):
     return [n.weights(4, 16) * np.float32([[0], [1], [200], [1]])]
 
 
+def signs_of_zeros(n):
+    x = n.input(4, 16)
+    n.op("Atan", n.op("Reciprocal", x)), n.op("Clip", n.op("Div", 3.0, n.op("Neg", x)), -5.0, 5.0)
+    return [np.resize(np.float32([0, -0.0, 2, -1]), (4, 16))]
+
+
 def norms_of_raw_inputs(n):
     x = n.input(1, 4, 6, 8)
     n.op("LayerNormalization", x, n.weights(8))
@@ -104,6 +110,7 @@ MODELS = [
     classifier,
     attention_masks,
     guards,
+    signs_of_zeros,
     norms_of_raw_inputs,
     roundings,
     holes_in_a_depth_map,

@@ -56,6 +56,43 @@ def test_a_division_by_a_constant_needs_no_guard(tmp_path):
     assert layers.count("2=3.00000012e-01") == 1
 
 
+DIVIDENDS = np.float32([3, -3, 1e-6, 2, 5, -7, 1e30, 0] * 4)
+DIVISORS = np.float32([0, 0, 0, -0.0, 2, -0.0, 0, 4] * 4)
+
+
+def results_in_ncnn(n, folder, *outputs):
+    source = n.save(folder, *outputs)
+    param = check(source, "ncnn", inputs=[DIVIDENDS, DIVISORS]).files[0]
+    actual, expected = (bridge.run(each, inputs=[DIVIDENDS, DIVISORS]).samples[0].values() for each in (param, source))
+    return list(zip(actual, expected, strict=True))
+
+
+def test_a_division_by_zero_is_infinite_at_an_output_with_the_sign_of_the_zero(tmp_path):
+    n = Network()
+    x, y = n.input(32), n.input(32)
+    n.op("Div", x, y), n.op("Reciprocal", y), n.op("Div", x, n.op("Abs", y))
+    n.op("Floor", n.op("Div", n.op("Min", x, 9.0), n.op("Round", n.op("Sub", y, 0.25))))
+    n.op("Max", n.op("Add", n.op("Mul", n.op("Div", x, n.op("Neg", y)), 0.5), 1.0), -4.0)
+    n.op("Where", n.op("Greater", x, 0.0), n.op("Neg", n.op("Div", n.op("Relu", x), y)), 0.0)
+    for actual, expected in results_in_ncnn(n, tmp_path):
+        assert np.isinf(expected).any()
+        np.testing.assert_allclose(actual, expected, rtol=1e-6)
+
+
+def test_one_quotient_is_infinite_at_an_output_and_saturates_elsewhere(tmp_path):
+    n = Network()
+    quotient = n.op("Div", n.op("Min", n.input(32), 9.0), n.input(32))
+    others = n.op("Atan", quotient), n.op("Reciprocal", n.op("Add", n.op("Abs", quotient), 1.0))
+    for actual, expected in results_in_ncnn(n, tmp_path, quotient, *others):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-9)
+
+
+def test_a_division_that_the_source_guards_is_one_layer(tmp_path):
+    n = Network()
+    n.op("Div", n.input(32), n.op("Sqrt", n.op("Add", n.op("Pow", n.input(32), 2.0), 1e-6)))
+    assert "Threshold" not in operators(check(n.save(tmp_path), "ncnn"))
+
+
 def test_the_sign_of_floats_needs_no_choice(tmp_path):
     n = Network()
     n.op("Sign", n.input(5))

@@ -24,7 +24,7 @@ from bridge.hub.values import (
     static_shape,
 )
 from bridge.ncnn.graph import Blob
-from bridge.ncnn.layers import SampleType
+from bridge.ncnn.layers import BinaryOp, SampleType
 
 _TINY = float(np.finfo(np.float32).tiny)
 _LOOK_BACK = 8
@@ -90,6 +90,13 @@ LAYERS.update(
 @LAYERS.register("Sign")
 def _sign(b: Lowering, x: ir.Value) -> ir.Value:
     return b.op("Sub", *_floats(b, b.op("Greater", x, 0), b.op("Less", x, 0)))
+
+
+@LAYERS.register("SignBit")
+def _sign_bit(b: Lowering, x: ir.Value) -> Blob:
+    """`atan2(0, x)` is pi for negative numbers and for -0, and 0 for all others."""
+    angle = b.layer("BinaryOp", [b.blob(x)], op_type=BinaryOp.RATAN2, with_scalar=True, b=0.0)
+    return _above(b, b.value(angle, b.result_shape), 1)
 
 
 @LAYERS.register("IsInf", "IsNaN")

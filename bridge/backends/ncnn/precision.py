@@ -63,6 +63,7 @@ _BINARY_EFFECTS: dict[int, _Effect] = {
     BinaryOp.MAX: _Effect.MAX,
     BinaryOp.MIN: _Effect.MIN,
     BinaryOp.MUL: _Effect.MULTIPLY,
+    BinaryOp.RATAN2: _Effect.BOUND,
 }
 _UNARY_EFFECTS: dict[int, _Effect] = {
     **dict.fromkeys([UnaryOp.ABS, UnaryOp.NEG], _Effect.KEEP),
