@@ -51,6 +51,11 @@ def signs_of_zeros(n):
     return [np.resize(np.float32([0, -0.0, 2, -1]), (4, 16))]
 
 
+def small_tanh(n):
+    n.op("Tanh", dense(n, n.input(4, 16))), n.op("Sign", n.op("Tanh", n.input(4, 16)))
+    return [n.weights(4, 16) * np.float32(2e-3), np.resize(np.float32([0, 1e-9, -1e-9, 3]), (4, 16))]
+
+
 def norms_of_raw_inputs(n):
     x = n.input(1, 4, 6, 8)
     n.op("LayerNormalization", x, n.weights(8))
@@ -111,6 +116,7 @@ MODELS = [
     attention_masks,
     guards,
     signs_of_zeros,
+    small_tanh,
     norms_of_raw_inputs,
     roundings,
     holes_in_a_depth_map,
