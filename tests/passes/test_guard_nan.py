@@ -107,6 +107,14 @@ def test_the_logarithm_of_zero_is_minus_infinity(tmp_path):
     check(n.save(tmp_path), "ncnn", inputs=np.float32([0, 1e-30, 0.5, 3e38] * 8))
 
 
+def test_a_clamp_on_one_side_keeps_the_infinity_on_the_other(tmp_path):
+    n = Network()
+    x = n.input(32)
+    n.op("Clip", x, -4.0, np.inf), n.op("Clip", x, -np.inf, 80.0), n.op("Max", x, 3.0), n.op("Min", x, 3.0)
+    n.op("Clip", x, -4.0)  # to ONNX, an absent limit is the largest float
+    check(n.save(tmp_path), "ncnn", exact=True, inputs=np.float32([-np.inf, np.inf, -9, 99] * 8))
+
+
 def test_a_logarithm_that_the_source_guards_is_one_layer(tmp_path):
     n = Network()
     n.op("Log", n.op("Add", n.op("Abs", n.input(32)), 1e-6))

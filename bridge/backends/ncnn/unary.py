@@ -21,7 +21,7 @@ from bridge.hub.values import (
     static_shape,
 )
 from bridge.ncnn.graph import Blob
-from bridge.ncnn.layers import UnaryOp
+from bridge.ncnn.layers import UnaryOp, has_param
 
 # The hub operators that are an operation of UnaryOp with the same name, and those that are a layer without parameters.
 _OPERATIONS = "Abs", "Acos", "Asin", "Atan", "Ceil", "Cos", "Exp", "Floor", "Log", "Neg", "Round", "Sin", "Sqrt", "Tan"
@@ -61,6 +61,12 @@ def _clip(b: Lowering, x: ir.Value, low: ir.Value | None = None, high: ir.Value 
         return x
     if (least, most) == (0, LARGEST_FLOAT32):
         return b.op("Relu", x)
+    # The layer would make the largest float of an infinity on its open side. Only as an activation is it worth that.
+    if not has_param(b.blob(x).layer.kind, "activation_type"):
+        if scalar_of(high) == np.inf:
+            return b.op("Max", x, least)
+        if scalar_of(low) == -np.inf:
+            return b.op("Min", x, most)
     least = min(least, most)  # of crossed limits, ONNX gives the upper one
     return b.layer("Clip", [b.blob(x)], min=least, max=most)
 
