@@ -20,7 +20,7 @@ _USELESS = 0.05  # the mean error, as a share of an output's largest value, in h
 
 
 def report_half_precision(runner: NcnnRunner, samples: Sequence[Sample], report: Report) -> list[Measured]:
-    """Returns each output against its fp32 values; none for a file that half precision does not apply to."""
+    """Reports and returns how far half precision moves each output. Empty for a file that it does not apply to."""
     if (in_halves := runner.in_half_precision()) is None:
         return []
     announce("running ncnn in half precision")
@@ -36,7 +36,10 @@ def report_half_precision(runner: NcnnRunner, samples: Sequence[Sample], report:
 def protect_from_half_precision(
     runner: NcnnRunner, writer: ParamWriter, hub: Hub, samples: Sequence[Sample], report: Report
 ) -> None:
-    """It may write the .param file again, so it comes before that is compared. `hub` is the reference."""
+    """Puts in fp32 the layers that would overflow in half precision, or all of them if it ruins an output.
+
+    This may write the .param file again, so it comes before that is compared. `hub` is the reference.
+    """
     if writer.half_layers and (overflowing := writer.overflowing(runner.peaks(samples))):
         writer.write(overflowing)
         report.notes.append(

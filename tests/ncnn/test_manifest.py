@@ -93,8 +93,8 @@ def test_any_changed_manifest_is_invalid_or_describes_blobs_that_can_be_fed(tmp_
             refusals.append(str(error))
             continue
         for blob in manifest.inputs + manifest.outputs:
-            carried = blob.port.encode(np.ones(blob.port.shape, blob.port.dtype), blob.dtype).reshape(blob.shape)
-            assert blob.port.decode(carried).shape == blob.port.shape
+            encoded = blob.port.encode(np.ones(blob.port.shape, blob.port.dtype), blob.dtype).reshape(blob.shape)
+            assert blob.port.decode(encoded).shape == blob.port.shape
         for state in manifest.states:
             assert np.broadcast_to(state.initial, state.shape).dtype == np.float32
     assert 1000 < len(refusals) < 1500

@@ -38,8 +38,8 @@ def test_means_of_whole_numbers(tmp_path, to):
     x = n.input(1, 8, 7, 7)
     n.op("Floor", n.op("ReduceMean", x, [2, 3])), n.op("Ceil", n.op("GlobalAveragePool", x))
     n.op("Floor", n.op("AveragePool", x, kernel_shape=[7, 3]))
-    flat = np.broadcast_to(np.arange(256, dtype=np.float32).reshape(32, 1, 8, 1, 1), (32, 1, 8, 7, 7))
-    check(n.save(tmp_path), to, exact=True, inputs=flat[::4])
+    constant_images = np.broadcast_to(np.arange(256, dtype=np.float32).reshape(32, 1, 8, 1, 1), (32, 1, 8, 7, 7))
+    check(n.save(tmp_path), to, exact=True, inputs=constant_images[::4])
 
 
 def test_other_divisions_stay_one_layer(tmp_path):

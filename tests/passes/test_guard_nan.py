@@ -18,7 +18,7 @@ def test_a_branch_that_is_not_chosen_leaves_no_nan(tmp_path):
 
 @pytest.mark.parametrize("in_a_branch", [False, True])
 def test_a_division_by_zero_still_saturates_what_follows(tmp_path, in_a_branch):
-    """As in atan2, which exporters spell with Atan of a quotient."""
+    """As in atan2, which exporters express with Atan of a quotient."""
     n = Network()
     x = n.input(33)
     y = n.op("Sub", n.op("Abs", x), 0.3)

@@ -135,7 +135,7 @@ LAYERS.update(Max=functools.partial(_extreme, "Max"), Min=functools.partial(_ext
 
 @LAYERS.register("Pow")
 def _power(b: Lowering, x: ir.Value, y: ir.Value) -> Blob | ir.Value:
-    """ncnn's own goes through a logarithm, and is wrong for bases that are not positive."""
+    """Products and roots where possible. ncnn's own power takes a logarithm, so it needs a positive base."""
     y = b.cast(y, np.float32)
     exponent = scalar_of(y) if shape_of(x) == b.result_shape else None
     if exponent is not None and abs(exponent) <= LARGEST_UNROLLED_POWER and (2 * exponent).is_integer():

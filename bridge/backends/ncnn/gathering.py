@@ -67,11 +67,11 @@ def _gather(b: Lowering, x: ir.Value, indices: ir.Value, *, axis: int = 0) -> ir
 
 
 def _runs(indices: np.ndarray) -> list[range] | None:
-    """Constant indices as a few slices."""
-    steps = np.diff(indices)
-    if steps.size and steps[0] > 0 and (steps == steps[0]).all():
-        return [range(indices[0], indices[-1] + 1, steps[0])]
-    edges = [0, *(np.flatnonzero(steps != 1) + 1), len(indices)]
+    """Constant indices as a few slices, or None if that would take too many."""
+    gaps = np.diff(indices)
+    if gaps.size and gaps[0] > 0 and (gaps == gaps[0]).all():
+        return [range(indices[0], indices[-1] + 1, gaps[0])]
+    edges = [0, *(np.flatnonzero(gaps != 1) + 1), len(indices)]
     if len(edges) > _MOST_SLICES + 1:
         return None
     return [range(indices[start], indices[stop - 1] + 1) for start, stop in itertools.pairwise(edges)]

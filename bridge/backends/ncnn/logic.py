@@ -54,7 +54,7 @@ def _greater(b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
 
 @LAYERS.register("GreaterOrEqual")
 def _at_least(b: Lowering, x: ir.Value, y: ir.Value) -> Blob | ir.Value:
-    """Against a number it is false for NaN, as it should be. Between two tensors it is true for equal infinities."""
+    """`x >= y`, as a Threshold just below a constant, which is false for NaN, or else as `not y > x`."""
     x, y = _floats(b, x, y)
     if (limit := _limit(b, y, x)) is not None and np.isfinite(limit):
         x, limit = b.op("Neg", y), -limit

@@ -199,7 +199,10 @@ def _require_numbers(data: np.ndarray) -> None:
 
 
 def _require_floats(node: ir.Node) -> None:
-    """Booleans are 0 and 1. Integers are left only as indices, or where the pass that emulates them gave up."""
+    """Refuses a node that float32 blobs cannot compute.
+
+    Booleans are 0 and 1. Integers are left only as indices, or where the pass that emulates them gave up.
+    """
     if reason := hints_of(node).stays_integer:
         raise UnsupportedError(f"{reason}; ncnn computes in float32, and the ONNX and TOSA targets keep integers")
     for value in [*(value for value in inputs_of(node) if data_of(value) is None), *node.outputs]:

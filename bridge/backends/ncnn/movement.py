@@ -174,6 +174,7 @@ def _pad(
 
 
 def _grow(b: Lowering, x: ir.Value, pads: dict[int, tuple[int, int]], params: Params) -> ir.Value:
+    """Pads these axes, in one Padding layer if a blob can have them all among its last three."""
     if not pads:
         return x
     axes, sizes = list(pads), [static_shape(x)[axis] + sum(pair) for axis, pair in pads.items()]

@@ -28,7 +28,7 @@ def _pool(
     dilations: Ints,
     counts_pads: bool,
 ) -> Blob:
-    if any(step != 1 for step in dilations):
+    if any(dilation != 1 for dilation in dilations):
         raise UnsupportedError("ncnn's pooling has no dilation; use the ONNX or a TOSA target")
     spatial, shape = rank_of(x) - 2, planes(static_shape(x))
     strides, pads = strides or [1] * spatial, pads or [0] * 2 * spatial

@@ -126,7 +126,7 @@ def _gelu(b: Lowering, x: ir.Value, *, approximate: str = "none") -> Blob:
 
 @LAYERS.register("Cast")
 def _cast(b: Lowering, x: ir.Value, *, to: int, saturate: int = 1) -> Blob | ir.Value:
-    """An integer is left only as an index, which is a float like any other."""
+    """Casts among floats, booleans and integers, all held as floats. An integer is left only as an index."""
     old, new = dtype_of(x), ir.DataType(to).numpy()
     if odd := next((each for each in (old, new) if each != FLOAT32 and each.kind not in "biu"), None):
         raise UnsupportedError(f"ncnn has no {odd} tensors; export the model in float32")

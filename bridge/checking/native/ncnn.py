@@ -21,12 +21,12 @@ def run(
     param: str,
     weights: str,
     feeds: list[Blobs],
-    wanted: list[str],
+    names: list[str],
     pinned: list[Blobs],
     watched: int,
     mode: str = "strict",
 ) -> list[list[np.ndarray]]:
-    """Extracts the `wanted` blobs in order. The first `watched` of them are computed even if they are pinned.
+    """Extracts the blobs in `names`, in order. The first `watched` of them are computed even if they are pinned.
 
     The mode "default" leaves ncnn's options as an app has them. "peaks" gives only each blob's largest magnitude.
     """
@@ -36,22 +36,22 @@ def run(
         setattr(net.opt, option, False)
     if net.load_param(param) or net.load_model(weights):
         raise RuntimeError("ncnn cannot load the model")
-    answers, computed = [], set(wanted[:watched])
+    answers, computed = [], set(names[:watched])
     for feed, values in zip(feeds, pinned, strict=True):
         feed |= {blob: values.pop(blob) for blob in values.keys() - computed}
-        answers.append(_run_once(net, feed, wanted, values, _peak if mode == "peaks" else np.array))
+        answers.append(_run_once(net, feed, names, values, _peak if mode == "peaks" else np.array))
     return answers
 
 
 def _run_once(
-    net: ncnn.Net, feed: Blobs, wanted: list[str], pinned: Blobs, keep: Callable[[np.ndarray], np.ndarray]
+    net: ncnn.Net, feed: Blobs, names: list[str], pinned: Blobs, keep: Callable[[np.ndarray], np.ndarray]
 ) -> list[np.ndarray]:
-    """A pinned blob is overwritten as soon as it has been read."""
+    """Runs the net on one feed. A pinned blob is overwritten as soon as it has been read."""
     results = []
     with net.create_extractor() as extractor:
         for blob in list(feed):
             _put(extractor, blob, feed.pop(blob))
-        for blob in wanted:
+        for blob in names:
             status, mat = extractor.extract(blob)
             if status or mat.empty():
                 raise RuntimeError(f"ncnn cannot compute the blob {blob!r}")
@@ -62,7 +62,7 @@ def _run_once(
 
 
 def _peak(blob: np.ndarray) -> np.ndarray:
-    """Without infinities and NaN, which half precision holds too."""
+    """The largest finite magnitude. Infinities and NaN do not count, since half precision holds them too."""
     return np.asarray(np.abs(blob).max(initial=0, where=np.isfinite(blob)))
 
 

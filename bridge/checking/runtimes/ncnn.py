@@ -43,7 +43,10 @@ class NcnnRunner(StateFeedingRunner):
         self._weights, self._mode = companions(param)[0], "strict"
 
     def in_half_precision(self) -> "NcnnRunner | None":
-        """With ncnn's default options if the CPU has halves, else simulated. None for a file in fp32 or with int8."""
+        """A copy of this runner that computes in half precision, or None for a file in fp32 or with int8.
+
+        It has ncnn's default options if the CPU has halves. Elsewhere it rounds every blob.
+        """
         file, runner = ParamFile(open_model(self._param)), copy.copy(self)
         if not file.can_run_in_halves:
             return None

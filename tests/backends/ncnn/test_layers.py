@@ -182,14 +182,14 @@ def gathers(n):
 
 def resizing(n):
     x = n.input(1, 3, 5, 8)
-    rules = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "half_pixel_symmetric")
-    for rule, sizes in itertools.product(rules, ([10, 24], [3, 11], [1, 8])):
-        given = {"coordinate_transformation_mode": rule}
+    coordinate_modes = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "half_pixel_symmetric")
+    for coordinate_mode, sizes in itertools.product(coordinate_modes, ([10, 24], [3, 11], [1, 8])):
+        given = {"coordinate_transformation_mode": coordinate_mode}
         n.op("Resize", x, None, None, [1, 3, *sizes], mode="linear", **given)
         for rounding in ("floor", "round_prefer_floor"):
             n.op("Resize", x, None, None, [1, 3, *sizes], nearest_mode=rounding, **given)
-    for rule in ("half_pixel", "align_corners"):
-        n.op("Resize", x, None, None, [1, 3, 9, 13], mode="cubic", coordinate_transformation_mode=rule)
+    for coordinate_mode in ("half_pixel", "align_corners"):
+        n.op("Resize", x, None, None, [1, 3, 9, 13], mode="cubic", coordinate_transformation_mode=coordinate_mode)
     for policy, mode in itertools.product(("not_larger", "not_smaller"), ("nearest", "linear")):
         n.op("Resize", x, None, None, [10, 24], axes=[2, 3], mode=mode, keep_aspect_ratio_policy=policy)
     n.op("Resize", n.input(2, 3, 5), None, np.float32([1, 1, 2]), mode="linear")
