@@ -58,7 +58,7 @@ __all__ = [
 
 
 def write(hub: Hub, path: Path, options: Options) -> Written:
-    net, inputs, outputs, marks = _lower(hub, options.ncnn_release)
+    net, inputs, outputs, marks = _lower(hub)
     _name_everything(net, hub, inputs, outputs)
     files = [path, *companions(path)]
     writer = ParamWriter(net, _whole_inputs(hub, inputs), path)
@@ -97,8 +97,8 @@ def has_layer(node: ir.Node) -> bool:
     return node.op_type in LAYERS and not is_dilated_pool
 
 
-def _lower(hub: Hub, release: str | None) -> tuple[Net, list[Blob], list[Blob], dict[Blob, Port]]:
-    b, graph = Lowering(release, holds_integers=hub.holds_integers), hub.graph
+def _lower(hub: Hub) -> tuple[Net, list[Blob], list[Blob], dict[Blob, Port]]:
+    b, graph = Lowering(holds_integers=hub.holds_integers), hub.graph
     inputs = [b.add_input(value) for value in graph.inputs if is_holdable(value)]
     refuse(b.run(graph), "ncnn")
     states = [state.name for state in hub.states]

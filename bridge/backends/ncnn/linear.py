@@ -1,4 +1,4 @@
-"""Convolutions and matrix products."""
+"""Convolutions, matrix products and attention."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from bridge.backends.ncnn.attention import attention
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.errors import UnsupportedError
 from bridge.hub.values import data_of, inputs_of, perm_of, private_producer, rank_of, required_data, static_shape
@@ -187,8 +186,6 @@ def _matmul(b: Lowering, x: ir.Value, y: ir.Value) -> Blob | ir.Value:
         return b.op("MatMul", x, y)
     if (matrix := data_of(y)) is not None and math.prod(matrix.shape[:-2]) == 1:
         return _dense(b, x, matrix.reshape(matrix.shape[-2:]).T, None)
-    if (attended := attention(b, x, y)) is not None:
-        return attended
     *batch, rows, columns = b.result_shape
     turn = private_producer(y, "Transpose")
     is_turned = turn is not None and perm_of(turn) == [*range(rank_of(y) - 2), rank_of(y) - 1, rank_of(y) - 2]
@@ -201,3 +198,11 @@ def _matmul(b: Lowering, x: ir.Value, y: ir.Value) -> Blob | ir.Value:
             operand = b.op("Expand", operand, [*batch, height, width])
         blobs.append(b.blob(operand, [*count, height, width] if math.prod(own) > 1 else [height, width]))
     return b.layer("MatMul", blobs, [*count, rows, columns], transB=is_turned)
+
+
+@LAYERS.register("DotProductAttention")
+def _attention(
+    b: Lowering, queries: ir.Value, keys: ir.Value, values: ir.Value, mask: ir.Value | None = None, *, scale: float
+) -> Blob:
+    blobs = [b.blob(x, static_shape(x)) for x in (queries, keys, values, mask) if x is not None]
+    return b.layer("SDPA", blobs, b.result_shape, attn_mask=mask is not None, scale=scale)

@@ -44,9 +44,8 @@ _ANY_RESULT_TYPE = frozenset({"ArgMax", "Cast", "Custom", "If", "Loop", "Unsuppo
 class Lowering(Builder):
     """A builder whose nodes turn into layers as soon as they are added."""
 
-    def __init__(self, release: str | None, *, holds_integers: bool) -> None:
+    def __init__(self, *, holds_integers: bool) -> None:
         super().__init__(new_graph(), Origin("interface", "input"))
-        self.release = release  # the oldest ncnn that must run the file; None for the newest
         self.holds_integers = holds_integers
         self.net = Net()
         self.blobs: dict[ir.Value, Blob] = {}

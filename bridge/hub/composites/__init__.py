@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from bridge.errors import Blocker, UnsupportedError
 from bridge.hub.builder import Builder
-from bridge.hub.composites import bits, floats, linear, resize, scaling, signs
+from bridge.hub.composites import attention, bits, floats, linear, resize, scaling, signs
 from bridge.hub.composites.expansions import EXPANSIONS
 from bridge.hub.editing import replace, walk
 from bridge.hub.model import COMPOSITE_DOMAIN
@@ -17,7 +17,7 @@ from bridge.hub.refusals import blocker
 from bridge.hub.values import attributes_of
 
 # The modules register their expansions as they are imported.
-__all__ = ["EXPANSIONS", "bits", "expand", "expand_all", "floats", "linear", "resize", "scaling", "signs"]
+__all__ = ["EXPANSIONS", "attention", "bits", "expand", "expand_all", "floats", "linear", "resize", "scaling", "signs"]
 
 
 def expand(b: Builder, node: ir.Node, inputs: Collection[ir.Value | None]) -> list[ir.Value]:

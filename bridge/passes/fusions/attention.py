@@ -1,0 +1,106 @@
+"""Finds attention among the products and the softmax that exporters write for it."""
+
+import math
+
+import onnx_ir as ir
+
+from bridge.hub.builder import Builder
+from bridge.hub.composites.attention import attention
+from bridge.hub.editing import rewrite
+from bridge.hub.model import Hub
+from bridge.hub.shapes import Sizes
+from bridge.hub.values import (
+    FLOAT32,
+    data_of,
+    dtype_of,
+    either_order,
+    inputs_of,
+    is_static,
+    perm_of,
+    private_producer,
+    rank_of,
+    static_shape,
+)
+from bridge.passes.fusions.matching import unscaled
+
+
+def fuse_attention(hub: Hub) -> None:
+    """Joins the operators of attention into one composite, where queries, keys and values have as many heads.
+
+    Before:  MatMul(Softmax(MatMul(q, Transpose(k)) * scale + mask), v)
+    After:   DotProductAttention(q, k, v, mask), with all batch axes reshaped to one
+
+    The scale may stand on the queries or the keys instead, and both it and the mask may be absent.
+    """
+    rewrite(hub.graph, {"MatMul": [_attention]})
+
+
+def _attention(b: Builder, node: ir.Node) -> ir.Value | None:
+    (weights, values), result = inputs_of(node), node.outputs[0]
+    if dtype_of(result) != FLOAT32 or not all(map(_is_stack_of_matrices, (weights, values, result))):
+        return None
+    softmax = private_producer(_unshaped(weights), "Softmax")
+    if softmax is None or softmax.attributes.get_int("axis", -1) not in (-1, rank_of(softmax.outputs[0]) - 1):
+        return None
+    scores = inputs_of(softmax)[0]
+    masked = private_producer(scores, "Add")
+    for product, mask in either_order(masked) if masked else [(scores, None)]:
+        if not is_static(product) or static_shape(product) != static_shape(scores):
+            continue
+        unmasked, scale = unscaled(product)
+        matmul = private_producer(_unshaped(unmasked), "MatMul")
+        if matmul is not None and _have_equal_heads(*inputs_of(matmul), values, scores, result):
+            queries, keys = inputs_of(matmul)
+            return b.reshape(_fused(b, queries, keys, values, mask, scale, static_shape(scores)), static_shape(result))
+    return None
+
+
+def _is_stack_of_matrices(x: ir.Value) -> bool:
+    return rank_of(x) > 1 and is_static(x) and 0 not in static_shape(x)
+
+
+def _by_heads(x: ir.Value) -> Sizes:
+    """The shape with all batch axes as one: heads, rows and columns."""
+    return math.prod(static_shape(x)[:-2]), *static_shape(x)[-2:]
+
+
+def _have_equal_heads(*tensors: ir.Value) -> bool:
+    """Whether all are computed, and none is broadcast along a batch axis. Constant operands make dense layers."""
+    are_computed = all(_is_stack_of_matrices(x) and data_of(x) is None for x in tensors)
+    return are_computed and len({_by_heads(x)[0] for x in tensors}) == 1
+
+
+def _unshaped(x: ir.Value) -> ir.Value:
+    """`x` before a Reshape of its batch axes: exporters move between [batch, heads] and one axis for both."""
+    if (reshape := private_producer(x, "Reshape")) is None:
+        return x
+    source = inputs_of(reshape)[0]
+    return source if is_static(source) and _by_heads(source) == _by_heads(x) else x
+
+
+def _fused(
+    b: Builder, queries: ir.Value, keys: ir.Value, values: ir.Value, mask: ir.Value | None, scale: float, scores: Sizes
+) -> ir.Value:
+    """`keys` has a key in each column, and `scores` is the shape that the mask broadcasts to."""
+    (queries, query_scale), (keys, key_scale) = unscaled(queries), unscaled(keys)
+    scale *= query_scale * key_scale
+    if mask is not None:
+        # ncnn's layer divides the mask by its scale, which would turn the largest float into an infinity.
+        if scale != 1:
+            queries, scale = b.op("Mul", queries, scale), 1.0
+        if math.prod(static_shape(mask)[:-2]) == 1:
+            mask = b.reshape(b.op("Expand", mask, list(scores[-2:])), scores[-2:])
+        else:
+            mask = b.reshape(b.op("Expand", mask, list(scores)), [-1, *scores[-2:]])
+    queries, keys, values = (b.reshape(x, _by_heads(x)) for x in (queries, _in_rows(b, keys), values))
+    return attention(b, queries, keys, values, mask, scale)
+
+
+def _in_rows(b: Builder, keys: ir.Value) -> ir.Value:
+    """The keys with one in each row. They mostly come from a Transpose, which then does both turns at once, or none."""
+    keys = _unshaped(keys)
+    order = list(range(rank_of(keys)))
+    if (turn := private_producer(keys, "Transpose")) is not None:
+        keys, order = inputs_of(turn)[0], perm_of(turn)
+    *outer, rows, columns = order
+    return b.transpose(keys, [*outer, columns, rows])
