@@ -7,6 +7,7 @@ from bridge.hub.editing import copy_hub, walk
 from bridge.hub.model import Hub
 from bridge.hub.semantics import semantics_of
 from bridge.hub.values import input_at, is_static, subgraphs_of
+from bridge.ncnn.layers import is_in_release
 from bridge.options import Options
 from bridge.passes.constants import fold_constants
 from bridge.passes.decompose import DECOMPOSITIONS, decompose
@@ -14,6 +15,7 @@ from bridge.passes.exact_division import divide_exactly, keep_roundings
 from bridge.passes.float32 import compute_in_float32
 from bridge.passes.fusions import fuse, fuse_channels_last_norms, fuse_gates
 from bridge.passes.fusions.affine import as_dense_layers
+from bridge.passes.fusions.attention import fuse_attention
 from bridge.passes.fusions.slices import join_slices
 from bridge.passes.guard_nan import guard_nan
 from bridge.passes.layout.channels_first import channel_axes, put_channels_first
@@ -29,6 +31,7 @@ from bridge.passes.quantization.to_float.softmax import replace_integer_softmaxe
 from bridge.passes.quantization.to_integer import as_qdq, as_source, to_integer
 from bridge.passes.runner import Pass, run_passes
 from bridge.passes.simplify import reshape_for_transpose, simplify
+from bridge.passes.small_tanh import keep_small_tanh
 from bridge.passes.standard_onnx import expand_composites, separate_outputs
 from bridge.passes.strict_nan import express_nan_modes
 from bridge.passes.unroll import unroll
@@ -124,8 +127,11 @@ def for_ncnn(hub: Hub, options: Options) -> list[Pass]:
         Pass.of(keep_roundings),  # again, for the nodes that the passes since have made
         Pass.of(fuse),
         Pass.of(guard_nan),  # after `fuse`, since guards would interrupt its patterns
+        Pass.of(keep_small_tanh),  # after `fuse`, which takes the Tanh of a GELU, and the guards, which look for a Tanh
         Pass.of(divide_exactly, keeps_infinities=False),  # after the guards, which look for divisions
         Pass.of(simplify),
+        # After the passes that follow values through a Softmax or a MatMul, since none of them knows the composite.
+        *_when(is_in_release("SDPA", options.ncnn_release), Pass.of(fuse_attention)),
         Pass.of(join_slices),  # last: it makes nodes with several results, which the rewrites do not take
     ]
 

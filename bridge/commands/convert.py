@@ -151,7 +151,7 @@ def convert(
                 raise _rejection(findings, _dispose(written.files, path, findings, keep_failed))
         files = publish(written.files, path.parent)
     notes = hub.notes + (findings.notes if findings else [])
-    return Conversion(files, written.summary, hub.inputs, hub.outputs, notes, findings)
+    return Conversion(files, written.final_summary(), hub.inputs, hub.outputs, notes, findings)
 
 
 def to_onnx(source: PathLike, **options: Any) -> "onnx.ModelProto":

@@ -61,3 +61,7 @@ class Written:
     probes: list[Probe]
     summary: str
     has_half_weights: bool = False  # writing rounded some weights to half precision
+
+    def final_summary(self) -> str:
+        """The summary after verification, which may have changed the files."""
+        return self.summary

@@ -52,3 +52,6 @@ class ParamWriter:
 @dataclass(frozen=True)
 class NcnnWritten(Written):
     param_writer: ParamWriter = field(kw_only=True)  # verification may find more layers that need fp32
+
+    def final_summary(self) -> str:
+        return self.param_writer.summary

@@ -53,6 +53,8 @@ def test_layers_that_overflow_are_protected_and_no_others(tmp_path):
     conversion = check(n.save(tmp_path), "ncnn")
     assert in_fp32(conversion, "Gemm") == [False, True, True, False]
     assert operators(conversion)["DeepCopy"] == 1 and "would overflow" in conversion.notes[-1]
+    text = conversion.files[0].read_text("utf-8")
+    assert conversion.summary == f"{len(text.splitlines()) - 2} layers, {text.count('31=87')} in fp32 on the CPU"
 
 
 def test_a_network_that_half_precision_ruins_stays_in_fp32(tmp_path):

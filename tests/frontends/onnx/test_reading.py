@@ -79,7 +79,7 @@ DYNAMIC = """g (float[batch, length, 4] x) => (float[batch, ?] y) <int64[1] minu
     batch = Shape <end = 1> (x)  sizes = Concat <axis = 0> (batch, minus)  rows = Reshape(x, sizes)
     count = Size(batch)  many = Greater(count, two)
     y = If(many) <then_branch = a () => (float[?, ?] p) { p = Abs(rows) },
-                  else_branch = b () => (float[?, ?] q) { q = Tanh(rows) }> }"""
+                  else_branch = b () => (float[?, ?] q) { q = Sigmoid(rows) }> }"""
 
 
 def test_dynamic_dimensions_keep_their_names(tmp_path):
@@ -91,7 +91,7 @@ def test_fixed_shapes_fold_shape_arithmetic_and_branches(tmp_path):
     source = from_text(tmp_path, DYNAMIC)
     with pytest.raises(bridge.BridgeError, match="--input-shape x=1,N,4"):
         check(source, "ncnn")
-    assert operators(check(source, "ncnn", input_shapes={"x": (1, 3, 4)})) == {"TanH": 1, "Reshape": 1}
+    assert operators(check(source, "ncnn", input_shapes={"x": (1, 3, 4)})) == {"Sigmoid": 1, "Reshape": 1}
 
 
 def test_a_loop_may_grow_what_it_carries(tmp_path):

@@ -191,8 +191,8 @@ def test_loops(tmp_path):
 
 def test_a_counted_loop_is_unrolled_for_a_static_target(tmp_path):
     g = Graph()
-    g.outputs = [_count_to(g, 3, g.input([4]), lambda body, x: body.op("TANH", [x]), [4])]
-    assert operators(check(g.save(tmp_path), "ncnn")) == {"TanH": 3}
+    g.outputs = [_count_to(g, 3, g.input([4]), lambda body, x: body.op("LOGISTIC", [x]), [4])]
+    assert operators(check(g.save(tmp_path), "ncnn")) == {"Sigmoid": 3}
 
 
 def test_branches_and_calls(tmp_path):

@@ -139,10 +139,10 @@ def test_what_would_change_the_result_stays_outside_the_layer(tmp_path):
 
 def test_a_slice_takes_back_a_part_of_a_concat(tmp_path):
     def pattern(n, x):
-        both = n.op("Concat", n.op("Abs", x), n.op("Tanh", x), axis=-1)
+        both = n.op("Concat", n.op("Abs", x), n.op("Sigmoid", x), axis=-1)
         n.op("Slice", both, [8], [16], [3])
 
-    assert convert(tmp_path, pattern) == {"TanH": 1}
+    assert convert(tmp_path, pattern) == {"Sigmoid": 1}
 
 
 def test_a_bias_for_each_head_goes_into_the_dense_layer(tmp_path):
