@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test devices lint clean
+.PHONY: demo test conformance devices peers lint clean
 
 demo: .venv/tosa.installed
 	mkdir -p build
@@ -10,12 +11,33 @@ demo: .venv/tosa.installed
 test: .venv/dev.installed
 	$(BIN)/pytest -q -n auto
 
+# The node tests that ship inside the onnx package, through each target.
+conformance: .venv/dev.installed
+	$(BIN)/pytest -q -n auto --no-skips tests/conformance
+
 # ncnn on Arm, on Vulkan and in its oldest release. The stand-ins need x86-64 Debian 12 and Python 3.11.
 devices: .venv/dev.installed build/devices/ready
-	BRIDGE_DEVICES=build/devices/bin $(BIN)/pytest -q tests/devices
+	BRIDGE_DEVICES=build/devices/bin $(BIN)/pytest -q --no-skips tests/devices
 
 build/devices/ready: tests/devices/set-up
 	tests/devices/set-up $(@D)
+	touch $@
+
+# onnxslim, OpenVINO, pnnx, IREE and Vela take what bridge writes.
+peers: build/peers/ready build/vela/ready
+	PATH="$(CURDIR)/build/peers/bin:$(CURDIR)/build/vela/bin:$$PATH" pytest -q -n auto --no-skips -m peers
+
+# pnnx requires PyTorch, which its program does not need.
+build/peers/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) --editable '.[peers]'
+	$(@D)/bin/python $(INSTALL) --no-deps 'pnnx>=20261020'
+	touch $@
+
+# Vela pins packages that Arm's reference model pins otherwise.
+build/vela/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) 'ethos-u-vela>=5.2'
 	touch $@
 
 lint: .venv/dev.installed
@@ -31,5 +53,5 @@ $(BIN)/python:
 
 # The name before .installed is the extra to install.
 .venv/%.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/python $(INSTALL) --editable '.[$*]'
 	touch $@

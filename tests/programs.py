@@ -1,4 +1,4 @@
-"""For tests of other people's programs, which are skipped where those are not installed."""
+"""For the tests of other people's programs, which `make peers` installs."""
 
 import os
 import shutil
@@ -17,7 +17,8 @@ def models(variable, pattern):
 
 
 def run(name, *arguments, cwd):
-    program = shutil.which(name) or pytest.skip(f"needs {name} on PATH")
+    program = shutil.which(name)
+    assert program, f"{name} is not on PATH; make peers installs it"
     done = subprocess.run([program, *arguments], cwd=cwd, capture_output=True, text=True, check=False)
     assert done.returncode == 0, (done.stderr + done.stdout)[:2000]
     return done.stdout

@@ -1,7 +1,6 @@
 """Other tools take the ONNX that bridge writes, and it still gives its answers. See docs/interoperability.md."""
 
 import functools
-import importlib.util
 import sys
 
 import numpy as np
@@ -46,19 +45,21 @@ def through_the_reference_evaluator(path, feeds):
 
 
 def through_onnxslim(path, feeds):
-    pytest.importorskip("onnxslim").slim(str(path), str(path.with_name("slim.onnx")))
+    import onnxslim
+
+    onnxslim.slim(str(path), str(path.with_name("slim.onnx")))
     return in_onnxruntime(path.with_name("slim.onnx"), feeds)
 
 
 def through_openvino(path, feeds):
     sys.modules["openvino_telemetry"] = None  # or importing OpenVINO reports to its makers
-    compiled = pytest.importorskip("openvino").Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    import openvino
+
+    compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     return [list(compiled(list(feed.values())).values()) for feed in feeds]
 
 
 def through_pnnx(path, feeds):
-    if importlib.util.find_spec("pnnx") is None:
-        pytest.skip("needs pnnx")
     param, batch_axes = peers.pnnx(path, list(feeds[0].values()), path.parent)
     runs = (in_ncnn(param, peers.pnnx_blobs(feed.values(), batch_axes)) for feed in feeds)
     return [[np.array(mat.numpy()) for mat in run()] for run in runs]
@@ -80,7 +81,11 @@ def through_quantize_static(path, feeds):
     return in_onnxruntime(result, feeds)
 
 
-TOOLS = [through_shape_inference, through_the_reference_evaluator, through_onnxslim, through_openvino]
+ONNXSLIM, OPENVINO, PNNX = (
+    pytest.param(tool, marks=pytest.mark.peers) for tool in (through_onnxslim, through_openvino, through_pnnx)
+)
+EXACT_TOOLS = [through_shape_inference, through_the_reference_evaluator, ONNXSLIM]
+TOOLS = [*EXACT_TOOLS, OPENVINO]
 
 
 @pytest.fixture(scope="module")
@@ -99,13 +104,13 @@ def digits(tmp_path_factory):
     return convert
 
 
-def assert_near(found, wanted, limit):
-    found = np.reshape(found, wanted.shape).astype(np.float64)
-    np.testing.assert_allclose(found, wanted, 0, limit)
-    np.testing.assert_array_equal(found.argmax(-1).ravel(), SAMPLES["labels"][:10])
+def assert_near(actual, expected, limit):
+    actual = np.reshape(actual, expected.shape).astype(np.float64)
+    np.testing.assert_allclose(actual, expected, 0, limit)
+    np.testing.assert_array_equal(actual.argmax(-1).ravel(), SAMPLES["labels"][:10])
 
 
-@pytest.mark.parametrize("tool", [*TOOLS, through_pnnx])
+@pytest.mark.parametrize("tool", [*TOOLS, PNNX])
 @pytest.mark.parametrize("suffix", FORMATS)
 @pytest.mark.parametrize("opset", OPSETS)
 def test_a_float_network_keeps_its_answers(digits, tool, suffix, opset):
@@ -113,23 +118,30 @@ def test_a_float_network_keeps_its_answers(digits, tool, suffix, opset):
     assert_near(tool(path, feeds), answers, 1e-4)
 
 
-@pytest.mark.parametrize("tool", [through_shape_inference, through_the_reference_evaluator, through_onnxslim])
+@pytest.mark.parametrize("tool", EXACT_TOOLS)
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_an_exact_network_keeps_every_bit(digits, tool, suffix):
-    """Not in OpenVINO, which computes int64 in 32 bits."""
     path, feeds, answers = digits("int8", suffix, quant="exact")
     assert_near(tool(path, feeds), answers, 0)
 
 
+@pytest.mark.peers
+def test_openvino_computes_an_exact_network_wrongly(digits):
+    """It computes int64 in 32 bits. The README and docs/interoperability.md warn of that for as long as this passes."""
+    path, feeds, answers = digits("int8", "tosa", quant="exact")
+    actual = np.reshape(through_openvino(path, feeds), answers.shape).astype(int)
+    assert np.abs(actual - answers).max() > 2
+
+
 @pytest.mark.parametrize("tool", TOOLS)
 @pytest.mark.parametrize("suffix", FORMATS)
-def test_an_integer_network_in_floats_stays_within_a_step(digits, tool, suffix):
+def test_an_integer_network_in_floats_stays_within_a_quantization_step(digits, tool, suffix):
     path, feeds, answers = digits("int8", suffix, quant="float")
     assert_near(tool(path, feeds), answers, 1)
 
 
 @pytest.mark.parametrize("tool", TOOLS)
-def test_a_qdq_network_stays_within_two_steps(digits, tool):
+def test_a_qdq_network_stays_within_two_quantization_steps(digits, tool):
     path, feeds, answers = digits("int8", "tflite")
     assert_near(tool(path, feeds), answers, 2)
 
@@ -141,6 +153,7 @@ def test_onnxruntime_quantizes_every_layer(digits, suffix, opset):
     assert_near(through_quantize_static(path, feeds), answers, 0.05)
 
 
+@pytest.mark.peers
 @models("BRIDGE_QDQ_MODELS", "digits_float32.tflite")
 def test_a_qdq_network_becomes_integer_tosa_for_vela(digits, model, tmp_path):
     if model.parent == MODELS:

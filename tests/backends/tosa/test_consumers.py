@@ -1,11 +1,14 @@
-"""Vela and IREE take what bridge writes. Each test runs only if its program is on PATH; see docs/tosa-output.md."""
+"""Vela and IREE take what bridge writes. Run with `make peers`; see docs/tosa-output.md."""
 
 import numpy as np
+import pytest
 
 import bridge
 from bridge.tosa import reading
 from tests.programs import assert_runs_on_ethos_u85, models, run
 from tests.tosa import arm
+
+pytestmark = pytest.mark.peers
 
 
 @models("BRIDGE_VELA_MODELS", "digits_int8.*")
