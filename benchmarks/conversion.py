@@ -20,8 +20,8 @@ HERE = Path(__file__).parent
 
 class Race(NamedTuple):
     title: str
-    ours: Command
-    other: Command
+    measured: Command
+    baseline: Command
 
 
 def measure(command: Command, folder: Path) -> tuple[float, float]:
@@ -35,6 +35,10 @@ def measure(command: Command, folder: Path) -> tuple[float, float]:
             log.seek(0)
             sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read().decode(errors='replace')[-2000:]}")
     return seconds, usage.ru_maxrss / 1024
+
+
+def medians(runs: Sequence[tuple[float, float]]) -> list[float]:
+    return [statistics.median(figures) for figures in zip(*runs, strict=True)]
 
 
 def convert(source: str | Path, output: str, *flags: str) -> Command:
@@ -103,9 +107,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for race in SUITES[options.suite](Path(folder), options):
             rounds = [[measure(each, Path(folder)) for each in race[1:]] for _ in range(options.rounds + 1)][1:]
-            ours, other = ([*map(statistics.median, zip(*side, strict=True))] for side in zip(*rounds, strict=True))
-            sides = " vs ".join(f"{seconds:.2f} s, {memory:.0f} MiB" for seconds, memory in (ours, other))
-            print(f"{race.title}: {ours[0] / other[0]:.2f} ({sides})", flush=True)
+            measured, baseline = map(medians, zip(*rounds, strict=True))
+            sides = " vs ".join(f"{seconds:.2f} s, {memory:.0f} MiB" for seconds, memory in (measured, baseline))
+            print(f"{race.title}: {measured[0] / baseline[0]:.2f} ({sides})", flush=True)
 
 
 if __name__ == "__main__":

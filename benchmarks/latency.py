@@ -60,31 +60,34 @@ def random_inputs(ports: Sequence[Port]) -> list[np.ndarray]:
     return [rng.uniform(0, top, shape).astype(p.dtype) for p, top, shape in zip(ports, tops, shapes, strict=True)]
 
 
-def _ours_in_ncnn(conversion: bridge.Conversion) -> Load:
+def _converted_in_ncnn(conversion: bridge.Conversion) -> Load:
     pairs = zip(Manifest.load(conversion.files[2]).inputs, random_inputs(conversion.inputs), strict=True)
     arrays = [np.ascontiguousarray(encoded(blob, tensor)) for blob, tensor in pairs]
     return functools.partial(in_ncnn, conversion.files[0], [ncnn.Mat(array).clone() for array in arrays])
 
 
 def over_pnnx(model: Path, convert: Convert, folder: Path, options: argparse.Namespace) -> list[Load]:
-    ours = convert(folder / "bridge.ncnn.param")
-    inputs = random_inputs(ours.inputs)
+    conversion = convert(folder / "bridge.ncnn.param")
+    inputs = random_inputs(conversion.inputs)
     param, batch_axes = peers.pnnx(model, inputs, folder)
-    loads: list[Load] = [_ours_in_ncnn(ours), functools.partial(in_ncnn, param, peers.pnnx_blobs(inputs, batch_axes))]
+    loads: list[Load] = [
+        _converted_in_ncnn(conversion),
+        functools.partial(in_ncnn, param, peers.pnnx_blobs(inputs, batch_axes)),
+    ]
     try:
         answers = [[np.sort(mat.numpy(), axis=None) for mat in load()()] for load in loads]  # layouts may differ
     except RuntimeError as error:
         raise peers.PeerFailure(error) from error
-    for mine, theirs in zip(*answers, strict=True):
-        if mine.shape != theirs.shape or not np.allclose(mine, theirs, 0, 1e-2 * np.abs(mine).max()):
+    for expected, actual in zip(*answers, strict=True):
+        if expected.shape != actual.shape or not np.allclose(expected, actual, 0, 1e-2 * np.abs(expected).max()):
             raise peers.PeerFailure("pnnx's model gives other answers")
     return loads
 
 
 def over_tf2onnx(model: Path, convert: Convert, folder: Path, options: argparse.Namespace) -> list[Load]:
-    ours = convert(folder / "bridge.onnx", quant=options.quant)
-    files = ours.files[0], peers.tf2onnx(model, options.python, folder)
-    loads: list[Load] = [functools.partial(in_onnxruntime, file, random_inputs(ours.inputs)) for file in files]
+    conversion = convert(folder / "bridge.onnx", quant=options.quant)
+    files = conversion.files[0], peers.tf2onnx(model, options.python, folder)
+    loads: list[Load] = [functools.partial(in_onnxruntime, file, random_inputs(conversion.inputs)) for file in files]
     try:
         loads[1]()()
     except (Fail, InvalidGraph) as error:
@@ -93,7 +96,7 @@ def over_tf2onnx(model: Path, convert: Convert, folder: Path, options: argparse.
 
 
 def float_over_exact(model: Path, convert: Convert, folder: Path, options: argparse.Namespace) -> list[Load]:
-    return [_ours_in_ncnn(convert(folder / f"{mode}.ncnn.param", quant=mode)) for mode in ("float", "exact")]
+    return [_converted_in_ncnn(convert(folder / f"{mode}.ncnn.param", quant=mode)) for mode in ("float", "exact")]
 
 
 ROUTES = {
