@@ -32,6 +32,8 @@ class Hub:
     presumes_channels_first: bool = False  # by the source's convention, unless an image's operators show otherwise
     made_exact: frozenset[Origin] = frozenset()  # operators whose marks a pass has freed of their error bounds
     holds_integers: bool = False  # floats hold whole numbers, and any narrower arithmetic would change them
+    # The largest value of a named size for which the converted model holds, such as the length of a position table.
+    size_limits: dict[str, int] = field(default_factory=dict)
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -50,7 +52,7 @@ class Probe:
     port: Port
     name: str
     dtype: np.dtype
-    shape: Shape
+    shape: Shape  # its open sizes are those of the port's encoded shape, in their order
 
 
 @dataclass(frozen=True)

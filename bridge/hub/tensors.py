@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
 from bridge.hub.origin import Origin
-from bridge.hub.shapes import Shape, inverse, show
+from bridge.hub.shapes import Shape, inverse
+
+NamedShape = tuple[int | str | None, ...]  # an open size is its name, or None
+Size = TypeVar("Size")
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,17 @@ class Port(SourceTensor):
 
     encoding: Encoding = Encoding()
     bound: ErrorBound = ErrorBound()
+    size_names: tuple[str | None, ...] = ()  # one for each axis, or none at all; equal names are equal sizes
+
+    @property
+    def named_shape(self) -> NamedShape:
+        """`shape`, with its name for each open size that has one."""
+        names = self.size_names if len(self.size_names) == len(self.shape) else (None,) * len(self.shape)
+        return tuple(name if size is None else size for size, name in zip(self.shape, names, strict=True))
+
+    @property
+    def encoded_named_shape(self) -> NamedShape:
+        return tuple(self.named_shape[axis] for axis in self.order)
 
     @property
     def perm(self) -> tuple[int, ...] | None:
@@ -119,10 +133,13 @@ class Port(SourceTensor):
             array = (array.astype(np.float64) - self.zero_point) * self.scale
         return np.asarray(array.transpose(self.perm) if self.perm else array, dtype, order="C")
 
-    def decode(self, encoded: np.ndarray) -> np.ndarray:
-        """From the converted model's units and layout to the source's, not yet rounded to its type."""
-        sizes = [size for size in self.encoded_shape if size is not None]
-        if len(sizes) == len(self.shape) and math.prod(sizes) == encoded.size:
+    def decode(self, encoded: np.ndarray, stated: Shape = ()) -> np.ndarray:
+        """From the converted model's units and layout to the source's, not yet rounded to its type.
+
+        `stated` is the shape in which that model holds the tensor. It shows which sizes of `encoded` are the open ones.
+        """
+        sizes = with_open_sizes(self.encoded_shape, open_sizes(stated, encoded.shape))
+        if sizes is not None and math.prod(sizes) == encoded.size:
             encoded = encoded.reshape(sizes)
         array = encoded.transpose(inverse(self.order)) if encoded.ndim == len(self.shape) else encoded
         if self.codes is not None and self.quantization:
@@ -137,10 +154,12 @@ class Port(SourceTensor):
         if self.codes is not None and self.quantization:
             scale, zero_point = self.quantization
             encoding["codes"] = {"dtype": self.codes.name, "scale": scale, "zero_point": zero_point}
+        if self.named_shape != self.shape:
+            encoding["size_names"] = [size if isinstance(size, str) else None for size in self.named_shape]
         return {"name": self.name, "dtype": self.dtype.name, "shape": list(self.shape)} | encoding
 
     def __str__(self) -> str:
-        parts = [f"{self.name!r}: {self.dtype.name} {show(self.shape)}"]
+        parts = [f"{self.name!r}: {self.dtype.name} {show_named(self.named_shape)}"]
         if self.zero_point:
             parts.append(f"{'minus' if self.zero_point > 0 else 'plus'} {abs(self.zero_point):g}")
         if self.scale != 1:
@@ -151,7 +170,7 @@ class Port(SourceTensor):
             scale, zero_point = self.quantization
             parts.append(f"as {self.codes.name} with scale {scale:.9g} and zero point {zero_point}")
         if self.order != tuple(sorted(self.order)):
-            parts.append(f"transposed to {show(self.encoded_shape)}")
+            parts.append(f"transposed to {show_named(self.encoded_named_shape)}")
         return ", ".join(parts)
 
 
@@ -166,6 +185,25 @@ class State:
     @property
     def port(self) -> Port:
         return Port(self.name, self.initial.dtype, self.initial.shape)
+
+
+def show_named(shape: NamedShape) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def open_sizes(stated: Shape, actual: Sequence[Size]) -> list[Size]:
+    """The sizes of `actual` on the axes that `stated` leaves open; none if the ranks differ."""
+    if len(stated) != len(actual):
+        return []
+    return [size for known, size in zip(stated, actual, strict=True) if known is None]
+
+
+def with_open_sizes(stated: Shape, sizes: Sequence[Size]) -> tuple[int | Size, ...] | None:
+    """`stated` with `sizes` on its open axes, in turn. None if they are too few or too many."""
+    if None in stated and len(sizes) != stated.count(None):
+        return None
+    remaining = iter(sizes)
+    return tuple(next(remaining) if size is None else size for size in stated)
 
 
 def quantize_array(real: np.ndarray, scale: npt.ArrayLike, zero_point: npt.ArrayLike, dtype: np.dtype) -> np.ndarray:

@@ -36,9 +36,22 @@ class Fields:
 
     def wholes(self, key: str) -> tuple[int, ...]:
         items: Any = self.fields.get(key)
-        fits = isinstance(items, list) and all(_is_finite(each) and each >= 0 and each % 1 == 0 for each in items)
+        fits = isinstance(items, list) and all(map(_is_whole, items))
         self.require(key, fits, "be a list of whole numbers, none of them negative")
         return tuple(map(int, items))
+
+    def sizes(self, key: str) -> tuple[int | str | None, ...]:
+        """A shape in which an open size is its name, or null."""
+        items: Any = self.fields.get(key)
+        fits = isinstance(items, list) and all(x is None or isinstance(x, str) or _is_whole(x) for x in items)
+        self.require(key, fits, "be a list of whole numbers, names and nulls")
+        return tuple(int(each) if _is_whole(each) else each for each in items)
+
+    def counts(self, key: str) -> dict[str, int]:
+        inner = Fields(self.fields.get(key), self._prefix + key)
+        for name, value in inner.fields.items():
+            inner.require(name, _is_whole(value) and value > 0, "be a positive whole number")
+        return {name: int(value) for name, value in inner.fields.items()}
 
     def array(self, key: str) -> np.ndarray:
         """As float32. It may hold infinities, as the start of a running maximum does."""
@@ -50,6 +63,10 @@ class Fields:
     def entries(self, key: str) -> list["Fields"]:
         self.require(key, isinstance(self.fields.get(key), list), "be a list")
         return [Fields(each, f"{self._prefix}{key}[{index}]") for index, each in enumerate(self.fields[key])]
+
+
+def _is_whole(value: Any) -> bool:
+    return _is_finite(value) and value >= 0 and value % 1 == 0
 
 
 def _is_finite(value: Any) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from bridge.checking.runtimes.worker import RunFailure
 from bridge.hub.model import Probe
 from bridge.hub.shapes import show
-from bridge.hub.tensors import Port
+from bridge.hub.tensors import Port, open_sizes, with_open_sizes
 
 Sample = list[np.ndarray]  # one array for each input
 Tensors = dict[str, np.ndarray]  # inner tensors, by their names in the source
@@ -130,7 +130,9 @@ def ports_of(probes: Mapping[str, Probe]) -> dict[str, Port]:
 def encoded(probe: Probe, tensor: np.ndarray) -> np.ndarray:
     """`tensor` as the model holds it at `probe`."""
     array = probe.port.encode(tensor, probe.dtype)
-    sizes = [size or 0 for size in probe.shape]
-    if None not in probe.shape and array.size != math.prod(sizes):
+    sizes = with_open_sizes(probe.shape, open_sizes(probe.port.encoded_shape, array.shape))
+    if sizes is not None and array.size == math.prod(sizes):
+        return array.reshape(sizes)
+    if None not in probe.shape:
         raise RunFailure(f"{probe.port.name!r} has the shape {list(tensor.shape)}, and not {show(probe.port.shape)}")
-    return array if None in probe.shape else array.reshape(sizes)
+    return array
