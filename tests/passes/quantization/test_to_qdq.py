@@ -159,6 +159,19 @@ def test_convolutions(tmp_path, kind, window, per_channel):
     assert all(mark.bound.share < 0.2 for _, mark in marked_values(hub.graph) if mark.bound.is_approximate)
 
 
+@pytest.mark.parametrize("zero_point", [-128, -20])
+def test_a_double_rounding_before_a_relu_goes_into_the_bias(tmp_path, zero_point):
+    """With this multiplier it adds nearly 1 to each sum. Without that, one positive result in 32 would differ."""
+    net = Net()
+    sums = net.conv(net.input("int8", 1, 32, 32, 1), kernel=1)
+    y = net.rescale(sums, 2**-5 * 1.0123, zeros=(0, zero_point), rounding="DOUBLE_ROUND")
+    graph = net.graph(net.clamp(y, zero_point, 127))
+    image = net.random.integers(-128, 128, (1, 32, 32, 1)).astype(np.int8)
+    (gap,) = gaps(lifted(saved(graph, tmp_path)), graph, [image], tmp_path)
+    assert gap.max() <= 1
+    assert np.mean(gap) < 1e-3
+
+
 def test_a_channel_with_a_multiplier_of_zero(tmp_path):
     net = Net()
     y = net.rescale(net.conv(net.input("int8", 1, 6, 6, 2)), [0, *[2e-3] * 7], zeros=(0, 3))

@@ -195,7 +195,7 @@ def _convolve(e: Evaluator, node: ir.Node) -> Expression:
     channels = [-1] + [1] * (rank_of(x) - 2)
     reach = weights.sum(tuple(range(1, weights.ndim)), np.float64).reshape(channels) * e.of(x, given["input_zp"]).span
     bias = 0 if input_at(node, 2) is None else _constant(node, 2, "bias").reshape(channels)
-    return Expression.of(Convolution(node), bias - reach, bias + reach, reach * _DOT_PRODUCT_NOISE)
+    return Expression.of(Convolution(node, input_at(node, 2)), bias - reach, bias + reach, reach * _DOT_PRODUCT_NOISE)
 
 
 def _sum(e: Evaluator, node: ir.Node) -> Expression:

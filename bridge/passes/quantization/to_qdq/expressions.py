@@ -21,7 +21,6 @@ from bridge.hub.values import (
     constant,
     data_of,
     dtype_of,
-    input_at,
     inputs_of,
     limits_of,
     rank_of,
@@ -200,6 +199,7 @@ class Convolution:
     """An IntConv or IntConvTranspose with constant weights. Their scales absorb any unit, also one for each channel."""
 
     node: ir.Node
+    bias: ir.Value | None
 
     @property
     def is_dense(self) -> bool:
@@ -238,7 +238,7 @@ class Convolution:
         axis = 0 if self.node.op_type == "IntConv" else 1
         operands = [w.read(x, float(scale), given["input_zp"])]
         operands.append(dequantize(w, weights, Affine(weight_scale, zero_points, axis)))
-        bias, bias_scale = input_at(self.node, 2), np.asarray(weight_scale * scale)
+        bias, bias_scale = self.bias, np.asarray(weight_scale * scale)
         if bias is not None and dtype_of(bias) == np.int32:
             operands.append(dequantize(w, bias, Affine(bias_scale, np.zeros(bias_scale.shape, np.int32))))
         elif bias is not None:  # ONNX cannot dequantize int64

@@ -11,7 +11,17 @@ from bridge.errors import UnsupportedError
 from bridge.hub import kinds
 from bridge.hub.quantized import Affine, quantize
 from bridge.hub.tensors import ErrorBound
-from bridge.hub.values import clip_limits, dtype_of, inputs_of, limits_of, producer, shape_of
+from bridge.hub.values import (
+    clip_limits,
+    constant,
+    dtype_of,
+    inputs_of,
+    limits_of,
+    producer,
+    required_data,
+    shape_of,
+    sole_consumer,
+)
 from bridge.passes.quantization.to_qdq.evaluation import Evaluator
 from bridge.passes.quantization.to_qdq.expressions import Centred, Convolution, Expression, Term
 from bridge.passes.quantization.to_qdq.scales import Unit
@@ -78,7 +88,36 @@ def arithmetic_group(e: Evaluator, node: ir.Node) -> ArithmeticGroup:
             zero_point = own
     if (source := _copied(expression, zero_point, y)) is not None:
         return ArithmeticGroup(node, expression, zero_point, ErrorBound(), source)
-    return ArithmeticGroup(node, expression, zero_point, _bound(expression, dtype_of(y)))
+    return ArithmeticGroup(node, _with_first_rounding(node, expression), zero_point, _bound(expression, dtype_of(y)))
+
+
+def _with_first_rounding(node: ir.Node, expression: Expression) -> Expression:
+    """Moves what a double rounding adds into the bias of a convolution, as far as whole numbers can.
+
+    It adds `2**30 / multiplier` to a positive sum, and takes that from a negative one, which a ReLU hides. Left out,
+    it makes every layer a little too small, and a pool adds those errors up where it would cancel others.
+    """
+    term = expression.only_term
+    if node.attributes.get_string("rounding") != "DOUBLE_ROUND" or term is None or not _hides_negatives(node):
+        return expression
+    convolution = term.operation
+    if not isinstance(convolution, Convolution) or convolution.node is not producer(node.inputs[0]):
+        return expression
+    multiplier, shift = (required_data(each, "scale") for each in node.inputs[1:])
+    if convolution.bias is None or not (convolution.absorbs(multiplier) and convolution.absorbs(shift)):
+        return expression
+    bias = required_data(convolution.bias, "bias")
+    is_raised = (shift.ravel() > 31) & (multiplier.ravel() >= 2**30) & (bias < limits_of(bias.dtype)[1])
+    raised = replace(convolution, bias=constant(bias + is_raised, bias.dtype, convolution.bias.name))
+    return replace(expression, terms=(Term(term.weight, raised),))
+
+
+def _hides_negatives(rescale: ir.Node) -> bool:
+    y = rescale.outputs[0]
+    clip = sole_consumer(y, "Clip")
+    limits = None if clip is None else clip_limits(clip)
+    low, _ = limits or limits_of(dtype_of(y))
+    return low >= rescale.attributes.get_int("output_zp", 0)
 
 
 def _before_cast(e: Evaluator, node: ir.Node) -> Expression:
