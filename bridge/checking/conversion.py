@@ -6,6 +6,7 @@ from bridge.backends.ncnn.param_writer import NcnnWritten
 from bridge.checking.comparison import compare, recording_failure
 from bridge.checking.devices import protect_from_half_precision
 from bridge.checking.differences import Comparer
+from bridge.checking.inputs.bounds import bounds_of
 from bridge.checking.inputs.choose import InputSet, NoInputs, inputs_to_compare
 from bridge.checking.lineage import state_name
 from bridge.checking.noise import NoiseModel
@@ -57,6 +58,8 @@ class _Check:
     def __init__(self, job: Job, options: CheckOptions, report: Report, worker: Worker) -> None:
         self._job, self._options, self._report, self._worker = job, options, report, worker
         self._first, self._second = report.legs
+        is_ncnn = isinstance(job.written, NcnnWritten)
+        self._bounds = bounds_of(job.prepared.inputs, job.prepared.size_limits) if is_ncnn else []
         try:
             self._hub = hub = for_hub(job.reference, worker)
         except UnsupportedError as error:
@@ -109,7 +112,8 @@ class _Check:
             is_generated = options.inputs is None and options.input_range is None
             if not (has_integers and is_generated) or source.runtime == self._hub.runtime:
                 raise
-            small = inputs_to_compare(hub.inputs, hub, replace(options, input_range=(1, 2)), self._worker, source)
+            narrow = replace(options, input_range=(1, 2))
+            small = inputs_to_compare(hub.inputs, hub, narrow, self._worker, source, self._bounds)
             small.notes.append(f"the inputs ran from 1 to 2 only, since the hub rejects other integers: {error}")
             self._record(small)
             return small, self._hub.run(small.samples)
@@ -129,16 +133,16 @@ class _Check:
             source = runtime_of(job.source.name).for_source(job.file, job.reference, job.options, self._worker)
             first.reference = f"{job.source.title} ({source.runtime})"
             self._report.notes += source.caveats
-            return source, inputs_to_compare(*choice, source)
+            return source, inputs_to_compare(*choice, source, self._bounds)
         except NotRunnable as error:
             first.end(None, error)
-            return None, inputs_to_compare(*choice, self._hub)
+            return None, inputs_to_compare(*choice, self._hub, self._bounds)
         except (NoInputs, RunFailure) as error:
             cause = error.cause if isinstance(error, NoInputs) else error
             if isinstance(cause, UndefinedResult):
                 raise
             first.end(None, f"the source's own runtime fails: {cause}")
             try:
-                return None, inputs_to_compare(*choice, self._hub)
+                return None, inputs_to_compare(*choice, self._hub, self._bounds)
             except RunFailure as failure:
                 raise Uncheckable(f"neither the source ({cause}) nor the hub ({failure}) runs here") from failure

@@ -10,6 +10,7 @@ from bridge.checking.alignment.layers import align_layers
 from bridge.checking.comparison import compare, recording_failure
 from bridge.checking.devices import report_half_precision
 from bridge.checking.differences import Comparer
+from bridge.checking.inputs.bounds import SizeBounds
 from bridge.checking.inputs.choose import inputs_to_compare
 from bridge.checking.noise import NoiseModel
 from bridge.checking.report import Comparison, Report
@@ -21,7 +22,7 @@ from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.checking.tolerance import Tolerance, precision_of
 from bridge.errors import InvalidModelError, UsageError
 from bridge.hub.editing import walk
-from bridge.hub.shapes import show
+from bridge.hub.shapes import inverse, show
 from bridge.hub.tensors import Port
 from bridge.hub.values import dtype_of
 from bridge.options import CheckOptions
@@ -50,6 +51,16 @@ def check_models(
     return report
 
 
+def _in_reference_order(bounds: SizeBounds, pairs: Sequence[Pair]) -> SizeBounds:
+    """The candidate's bounds, for the inputs and axes of the reference."""
+    ports = []
+    for each in pairs:
+        names = bounds.ports[each.index].size_names
+        names = tuple(names[axis] for axis in inverse(each.perm)) if len(names) == len(each.perm) else ()
+        ports.append(dataclasses.replace(each.reference, size_names=names))
+    return SizeBounds(ports, bounds.limits)
+
+
 class _Check:
     def __init__(
         self, first: LoadedModel, second: LoadedModel, options: CheckOptions, layout: str | None, worker: Worker
@@ -70,9 +81,10 @@ class _Check:
         first, second, report = self._first, self._second, self._report
         input_pairs = self._input_pairs()
         ports = [dataclasses.replace(each.reference, shape=each.shape) for each in input_pairs]
+        bounds = first.bounds + [_in_reference_order(each, input_pairs) for each in second.bounds]
         announce(f"running {first.title}")
         try:
-            inputs = inputs_to_compare(ports, first.hub, self._options, self._worker, first.runner)
+            inputs = inputs_to_compare(ports, first.hub, self._options, self._worker, first.runner, bounds)
         except RunFailure as error:
             raise InvalidModelError(f"{first.title} does not run: {error}") from error
         report.samples, report.tried = len(inputs.samples), (ports, inputs.samples)

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bridge import formats
-from bridge.applicability import check_shapes
-from bridge.checking.runtimes.open import manifest_of
+from bridge.checking.runtimes.open import manifest_of, sized_inputs
 from bridge.commands.convert import convert
 from bridge.errors import Blocker, UnsupportedError, UsageError
 from bridge.files import ModelFile, open_model, scratch
@@ -18,8 +17,7 @@ from bridge.hub.model import Hub
 from bridge.hub.origin import Origin
 from bridge.hub.quantized import affine_of
 from bridge.hub.semantics import semantics_of
-from bridge.hub.shapes import show
-from bridge.hub.tensors import Port
+from bridge.hub.tensors import Port, show_named
 from bridge.hub.values import FLOAT32, data_of, dtype_of, inputs_of, shape_of
 from bridge.ncnn.manifest import companions
 from bridge.ncnn.reader import ParamFile, is_param
@@ -46,6 +44,7 @@ class Inspection:
     target: str | None = None
     obstacle: str | None = None
     blockers: list[Blocker] = field(default_factory=list)
+    size_limits: dict[str, int] = field(default_factory=dict)  # of an ncnn model: the largest value of an open size
 
     def to_dict(self) -> dict[str, Any]:
         ports = {side: [*map(_port_fields, getattr(self, side))] for side in ("inputs", "outputs", "states", "tensors")}
@@ -55,7 +54,8 @@ class Inspection:
         sides = ("input", self.inputs), ("output", self.outputs), ("state", self.states)
         rows = [[side, *_port_cells(port)] for side, ports in sides for port in ports]
         weights = ", ".join(f"{_size(count)} of {dtype}" for dtype, count in self.weight_bytes.items())
-        lines = [self.format, as_columns(rows), f"weights: {weights or 'none'}"]
+        limits = [f"limit: {name} is at most {limit}" for name, limit in self.size_limits.items()]
+        lines = [self.format, as_columns(rows), *limits, f"weights: {weights or 'none'}"]
         if self.quantization:
             lines += ["quantization:", _counts(self.quantization)]
         lines += [f"operators: {sum(self.operators.values())}", _counts(self.operators)]
@@ -74,12 +74,14 @@ def _counts(counts: dict[str, int]) -> str:
 def _port_fields(port: Port) -> dict[str, Any]:
     scale, zero_point = port.quantization or (None, None)
     fields = {"name": port.name, "dtype": port.dtype.name, "shape": list(port.shape)}
+    if port.named_shape != port.shape:
+        fields["size_names"] = [size if isinstance(size, str) else None for size in port.named_shape]
     return fields | {"scale": scale, "zero_point": zero_point} | ({"operator": port.origin.kind} if port.origin else {})
 
 
 def _port_cells(port: Port) -> list[str]:
     scale = f"scale {port.quantization[0]:.6g}, zero point {port.quantization[1]}" if port.quantization else ""
-    return [repr(port.name), f"int{port.bits}" if port.bits else port.dtype.name, show(port.shape), scale]
+    return [repr(port.name), f"int{port.bits}" if port.bits else port.dtype.name, show_named(port.named_shape), scale]
 
 
 def _size(count: int) -> str:
@@ -164,8 +166,7 @@ def _quantization(hub: Hub) -> dict[str, int]:
 def _of_ncnn(file: ModelFile, options: Options, with_tensors: bool) -> Inspection:
     param, manifest, weights = ParamFile(file), manifest_of(file), companions(file.path)[0]
     if manifest is not None:
-        inputs, outputs = ([blob.port for blob in side] for side in (manifest.inputs, manifest.outputs))
-        check_shapes(inputs, options)
+        inputs, outputs = sized_inputs(manifest, options), [blob.port for blob in manifest.outputs]
     else:
         stated = [(name, param.stated_shape(name)) for name in param.inputs]
         shapes = input_shapes(stated, options)[0] if options.input_shapes else [shape or (None,) for _, shape in stated]
@@ -181,4 +182,5 @@ def _of_ncnn(file: ModelFile, options: Options, with_tensors: bool) -> Inspectio
         tensors=[
             Port(name, FLOAT32, (None,), Origin(kind, name)) for name, kind in param.inner.items() if with_tensors
         ],
+        size_limits=manifest.size_limits if manifest else {},
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.applicability import check_input_range, check_shapes
+from bridge.applicability import check_input_range
 from bridge.checking.inputs.choose import NoInputs, inputs_to_run
 from bridge.checking.inputs.load import storable
 from bridge.checking.runtimes.open import load_model
@@ -94,12 +94,10 @@ def run(
     with Worker(timeout) as worker:
         loaded = load_model(file, options, worker)
         check_selectors([loaded.source], options)
-        if loaded.hub is None:
-            check_shapes(loaded.inputs, options)
         spare([file], [output], inputs)
         announce(f"running {loaded.title}")
         try:
-            chosen = inputs_to_run(loaded.inputs, loaded.hub, checks, worker, loaded.runner)
+            chosen = inputs_to_run(loaded.inputs, loaded.hub, checks, worker, loaded.runner, loaded.bounds)
         except (NoInputs, RunFailure) as error:
             raise InvalidModelError(f"{loaded.title} does not run: {error}") from error
         except Uncheckable as error:

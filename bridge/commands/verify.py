@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from bridge.applicability import check_input_range, check_shapes
+from bridge.applicability import check_input_range
 from bridge.checking.report import Report
 from bridge.checking.runtimes.open import load_model
 from bridge.checking.runtimes.worker import Worker
@@ -61,8 +61,6 @@ def verify(
     announce("reading the models")
     with Worker(timeout) as worker:
         first = load_model(files[0], options, worker)
-        if first.hub is None:
-            check_shapes(first.inputs, options)
         second = load_model(files[1], dataclasses.replace(options, input_shapes=None), worker, first.inputs, layout)
         check_selectors([first.source, second.source], options)
         spare(files, [report], inputs)

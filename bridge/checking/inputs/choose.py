@@ -4,12 +4,13 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
 
+from bridge.checking.inputs.bounds import SizeBounds
 from bridge.checking.inputs.generate import SPARE_STYLES, STYLES, TAME_STYLES, Generator, Style
 from bridge.checking.inputs.load import load_samples
 from bridge.checking.inputs.sizes import Shapes, Sizes
@@ -30,6 +31,7 @@ _FEWEST_CALLS = 3  # of a model with state
 _FEWEST_INTEGERS = 64  # fewer classes or flags may agree by chance
 _STRIDE = 32  # an image is cut to multiples of it, if the model does not take it as it is
 _NAMES_SHOWN = 4
+_LARGEST_WATCHED = 4096  # elements of an input for which all inner tensors fit into memory at once
 _LEAST_PATIENCE, _SLOWER = 3.0, 10  # seconds, and times the first run
 
 
@@ -54,13 +56,18 @@ class InputSet:
 
 
 def inputs_to_run(
-    ports: Sequence[Port], hub: Hub | None, options: CheckOptions, worker: Worker, runner: Runner
+    ports: Sequence[Port],
+    hub: Hub | None,
+    options: CheckOptions,
+    worker: Worker,
+    runner: Runner,
+    bounds: Sequence[SizeBounds] = (),
 ) -> InputSet:
     """Samples of one size, each run from the initial state.
 
     Raises NoInputs, or RunFailure if the model does not load.
     """
-    chooser = _Chooser(ports, hub, options, worker, runner)
+    chooser = _Chooser(ports, hub, options, worker, runner, bounds)
     found = chooser.given() if options.inputs is not None else chooser.generated(options.samples, sizes=1)
     if runner.has_state:
         found.runs = [run for sample in found.samples for run in runner.run([sample])]
@@ -68,13 +75,19 @@ def inputs_to_run(
 
 
 def inputs_to_compare(
-    ports: Sequence[Port], hub: Hub | None, options: CheckOptions, worker: Worker, runner: Runner
+    ports: Sequence[Port],
+    hub: Hub | None,
+    options: CheckOptions,
+    worker: Worker,
+    runner: Runner,
+    bounds: Sequence[SizeBounds] = (),
 ) -> InputSet:
     """Samples of two sizes that move the outputs, if there are such. For a model with state they are consecutive calls.
 
+    With `bounds`, an ncnn file with open sizes is compared, and there are samples of further sizes.
     Raises as `inputs_to_run` does, and Uncheckable if the samples could show nothing.
     """
-    chooser = _Chooser(ports, hub, options, worker, runner)
+    chooser = _Chooser(ports, hub, options, worker, runner, bounds)
     count = max(options.samples, _FEWEST_CALLS if runner.has_state else 1)
     found = chooser.given() if options.inputs is not None else chooser.generated(count, sizes=min(count, 2))
     if runner.has_state:
@@ -88,6 +101,8 @@ def inputs_to_compare(
         more = f" and {len(constant) - _NAMES_SHOWN} more" if len(constant) > _NAMES_SHOWN else ""
         way_out = "give real ones with --inputs" if options.inputs is None else "give others too"
         found.notes.append(f"{', '.join(constant[:_NAMES_SHOWN])}{more} did not move with the inputs; {way_out}")
+    if bounds:
+        chooser.add_sizes(found)
     outputs = [x for run in found.runs for x in run.outputs]
     has_floats = any(is_float(port.dtype) for port in runner.outputs)
     found.is_informative = not constant and (has_floats or sum(x.size for x in outputs) >= _FEWEST_INTEGERS)
@@ -107,8 +122,17 @@ def _require_numbers(found: InputSet) -> None:
 
 class _Chooser:
     def __init__(
-        self, ports: Sequence[Port], hub: Hub | None, options: CheckOptions, worker: Worker, runner: Runner
+        self,
+        ports: Sequence[Port],
+        hub: Hub | None,
+        options: CheckOptions,
+        worker: Worker,
+        runner: Runner,
+        bounds: Sequence[SizeBounds],
     ) -> None:
+        for each in bounds:
+            each.require([port.shape for port in ports])
+        self._bounds = bounds
         self._ports, self._hub, self._options, self._runner = ports, hub, options, runner
         self._generator = Generator(ports, hub, options)
         self._failure: RunFailure | None = None  # the first
@@ -159,6 +183,8 @@ class _Chooser:
         for multiple in (1, _STRIDE):
             samples, notes = load_samples(self._options.inputs, ports, self._options.input_range, multiple)
             samples = [list(map(Port.typed, self._ports, sample)) for sample in samples]
+            for each, sample in itertools.product(self._bounds, samples):
+                each.require(_shapes_of(sample))
             if all(runs := self._attempt(samples)):
                 return InputSet(samples, [run for run in runs if run], notes)
             if all(None not in port.shape for port in self._ports):
@@ -191,13 +217,17 @@ class _Chooser:
             notes.append(f"the model cannot compute {counted(count - len(kept), 'generated input')}, now left out")
         return InputSet([sample for sample, _ in kept], [run for _, run in kept], notes)
 
+    @functools.cached_property
+    def _sizes(self) -> Sizes:
+        return Sizes(self._ports, self._generator.roles, self._hub, self._bounds)
+
     def _find_sizes(self, count: int, notes: list[str]) -> list[Shapes]:
-        sizes = Sizes(self._ports, self._generator.roles, self._hub)
+        sizes = self._sizes
         if not sizes.are_open:
             return sizes.find(lambda shapes: True, 1)
         for style in (STYLES[0], TAME_STYLES[1], TAME_STYLES[2]):  # it may have rejected the values, not the sizes
             if found := sizes.find(functools.partial(self._accepts, style), count):
-                shown = "; ".join(", ".join(map(show, shapes)) for shapes in found)
+                shown = _shown(found)
                 if len(found) < count:
                     shown += ", the only sizes found that fit"
                 notes.append(f"the dynamic inputs ran as {shown}")
@@ -206,6 +236,57 @@ class _Chooser:
 
     def _accepts(self, style: Style, shapes: Shapes) -> bool:
         return all(self._attempt([self._generator.sample(style, shapes)]))
+
+    def add_sizes(self, found: InputSet) -> None:
+        """Adds the first sample's values at more sizes: a second value for each open size, the least, and the limits.
+
+        A size that a conversion has frozen shows only at another, and given inputs mostly have one.
+        """
+        if not self._sizes.are_open:
+            return
+        first, before = found.samples[0], len(found.samples)
+        known = set(map(_shapes_of, found.samples))
+
+        def add(shapes: Shapes) -> bool:
+            if shapes in known:
+                return True
+            sample = [_repeated(x, shape) for x, shape in zip(first, shapes, strict=True)]
+            [run] = self._attempt([sample])
+            if run is None or _finite_share(run) < 1 or self._has_empty_tensors(sample, run):
+                return False
+            found.samples, found.runs = [*found.samples, sample], [*found.runs, run]
+            known.add(shapes)
+            return True
+
+        if self._unvaried(known):
+            self._sizes.find(add, 2)
+        self._sizes.extremes(add, _shapes_of(first))
+        if added := found.samples[before:]:
+            found.notes.append(f"the values of the first sample also ran as {_shown(map(_shapes_of, added))}")
+            if self._runner.has_state:
+                found.runs = self._runner.run(found.samples)
+        if unvaried := self._unvaried(known):
+            found.notes.append(f"{', '.join(unvaried)} ran at one size only; give inputs of others with --inputs")
+
+    def _unvaried(self, tried: Collection[Shapes]) -> list[str]:
+        """The open axes that have the same size in all of these."""
+        return [
+            f"axis {axis} of {port.name!r}"
+            for index, port in enumerate(self._ports)
+            for axis, size in enumerate(port.shape)
+            if size is None and len({shapes[index][axis] for shapes in tried}) == 1
+        ]
+
+    def _has_empty_tensors(self, sample: Sample, run: Run) -> bool:
+        """Whether the sample is so small that a window or a slice finds nothing in it. ncnn has no empty blobs."""
+        tensors = list(run.outputs)
+        if max(x.size for x in sample) <= _LARGEST_WATCHED:
+            names = [name for name, port in self._runner.layers.items() if None in port.shape and len(port.shape) > 1]
+            try:
+                tensors += self._runner.run([sample], Request(names))[0].tensors.values()
+            except RunFailure:
+                return True
+        return any(not x.size for x in tensors)
 
     def add_spares(self, found: InputSet, constant: list[str]) -> list[str]:
         """Adds the samples that move something more, and returns what remains constant."""
@@ -220,7 +301,7 @@ class _Chooser:
 
     def constant_parts(self, samples: Sequence[Sample], runs: Sequence[Run]) -> list[str]:
         """The outputs and the conditions of branches that depend on the inputs, and were the same for all samples."""
-        if len({tuple(x.shape for x in sample) for sample in samples}) == len(samples) or not self._ports:
+        if len(set(map(_shapes_of, samples))) == len(samples) or not self._ports:
             return []
         hub, ports = self._hub, self._runner.outputs
         moved = moved_by_inputs(hub) if hub else set()
@@ -240,6 +321,21 @@ class _Chooser:
             return [run.tensors[mark.name] for run in self._runner.run(samples, Request([mark.name]))]
         arguments = list(self._hub.graph.inputs)[: len(self._ports)] if self._hub else []
         return [sample[arguments.index(condition)] for sample in samples] if condition in arguments else []
+
+
+def _shapes_of(sample: Sample) -> Shapes:
+    return tuple(x.shape for x in sample)
+
+
+def _shown(sets: Iterable[Shapes]) -> str:
+    return "; ".join(", ".join(map(show, shapes)) for shapes in sets)
+
+
+def _repeated(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """`x` cut to `shape`, or repeated to fill it."""
+    for axis, size in enumerate(shape):
+        x = x.take(range(size), axis, mode="wrap")
+    return x
 
 
 def _is_constant(arrays: Sequence[np.ndarray]) -> bool:

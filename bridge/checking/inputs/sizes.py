@@ -10,9 +10,10 @@ import ast
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from bridge.checking.inputs.bounds import SizeBounds
 from bridge.checking.inputs.roles import Role
 from bridge.hub.model import Hub
 from bridge.hub.tensors import Port
@@ -24,6 +25,9 @@ Shapes = tuple[tuple[int, ...], ...]  # one for each input
 # sequences, audio, windows of 7, patches of 14, and whatever takes little.
 _EVEN = ((64, 32), (12, 4), (4000, 320), (224, 224), (56, 28), (512, 64), (16000, 320), (2, 2), (1, 0))
 _ODD = ((45, 14), (9, 4), (4001, 2), (225, 2), (3, 2))
+_SMALL = ((1, 0), (2, 1), (4, 4), (8, 8), (32, 0))
+_LARGEST_LIMIT_TRIED = 1024  # attention takes the square of it
+_MOST_LIMITS_TRIED = 2
 _LONG = 4000  # a signal starts there
 _MOST_OPEN_ELEMENTS = 2**19  # the product of the open sizes of one input
 _OPERATIONS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
@@ -45,8 +49,11 @@ class _Dimension:
 
 
 class Sizes:
-    def __init__(self, ports: Sequence[Port], roles: Sequence[Role], hub: Hub | None) -> None:
-        self._ports = ports
+    def __init__(
+        self, ports: Sequence[Port], roles: Sequence[Role], hub: Hub | None, bounds: Sequence[SizeBounds] = ()
+    ) -> None:
+        self._ports, self._bounds = ports, bounds
+        self._tried: set[Shapes] = set()
         self._names = [_names(port, hub, index) for index, port in enumerate(ports)]
         self._fixed: dict[str, int] = {}  # by the other of two models
         dimensions: dict[str, _Dimension] = {}
@@ -63,21 +70,16 @@ class Sizes:
         self._batches = [name for name in free if "batch" in name.lower()]
         self._batches = self._batches or [name for name, each in free.items() if not each.axis and each.port.shape[1:]]
         self._free = {name: each for name, each in free.items() if name not in self._batches}
-        self.are_open = bool(free)
+        self.are_open = bool(dimensions if bounds else free)
 
     def find(self, accepts: Callable[[Shapes], bool], count: int) -> list[Shapes]:
         """Up to `count` sets of shapes that the model accepts, 1 or 2. The second is odd if the model takes that."""
-        tried: set[Shapes] = set()
+        self._tried = set()
+        is_signal = any(is_float(x.port.dtype) and set(x.port.shape[1:-1]) <= {1} for x in self._free.values())
 
         def first_accepted(starts: Sequence[tuple[int, int]], batch: int) -> list[Shapes]:
-            is_signal = any(is_float(x.port.dtype) and set(x.port.shape[1:-1]) <= {1} for x in self._free.values())
-            for start in sorted(starts, key=lambda each: is_signal and each[0] < _LONG):
-                for shapes in self._proposals(*start, batch):
-                    is_new = shapes not in tried
-                    tried.add(shapes)
-                    if is_new and accepts(shapes):
-                        return [shapes]
-            return []
+            starts = sorted(starts, key=lambda each: is_signal and each[0] < _LONG)
+            return self._first_accepted((x for start in starts for x in self._proposals(*start, batch)), accepts)
 
         found = first_accepted(_EVEN, 2)
         if count > len(found):
@@ -86,11 +88,39 @@ class Sizes:
             found += first_accepted([(first + increment, increment) for first, increment in _EVEN], 4)
         return found
 
+    def extremes(self, accepts: Callable[[Shapes], bool], usual: Shapes) -> list[Shapes]:
+        """The smallest shapes that the model accepts, and the `usual` ones with a size at its limit, if that is low."""
+        found = self._first_accepted((x for start in _SMALL for x in self._proposals(*start, batch=1)), accepts)
+        limits: dict[str, int] = {}
+        sizes: dict[str, int] = {}
+        for index, (names, shape) in enumerate(zip(self._names, usual, strict=True)):
+            for axis, name in enumerate(names):
+                if name in self._free or name in self._batches:
+                    sizes[name] = shape[axis]
+                    for limit in filter(None, (each.limit_at(index, axis) for each in self._bounds)):
+                        limits[name] = min(limit, limits.get(name, limit))
+        low = [(name, limit) for name, limit in limits.items() if limit <= _LARGEST_LIMIT_TRIED]
+        for name, limit in low[:_MOST_LIMITS_TRIED]:
+            found += self._first_accepted(self._shapes([sizes | {name: limit}]), accepts)
+        return found
+
+    def _first_accepted(self, proposals: Iterable[Shapes], accepts: Callable[[Shapes], bool]) -> list[Shapes]:
+        for shapes in proposals:
+            is_new = shapes not in self._tried
+            self._tried.add(shapes)
+            if is_new and accepts(shapes):
+                return [shapes]
+        return []
+
     def _proposals(self, first: int, increment: int, batch: int) -> Iterator[Shapes]:
         batches = [dict(zip(self._batches, itertools.count(batch, 2)))]
         batches += [dict.fromkeys(self._batches, size) for size in (batch, 1)]
         everything = [dict.fromkeys([*self._batches, *self._free], first)] if self._free else []
-        for sizes in [*(a | b for a in self._assignments(first, increment) for b in batches), *everything]:
+        return self._shapes([*(a | b for a in self._assignments(first, increment) for b in batches), *everything])
+
+    def _shapes(self, assignments: Iterable[dict[str, int]]) -> Iterator[Shapes]:
+        """The shapes for each choice of the free sizes, unless they are too large or out of bounds."""
+        for sizes in assignments:
             sizes |= self._fixed
             sizes = {name: _evaluate(name, sizes) or 0 for name in self._formulas} | sizes
             open_sizes = [
@@ -98,7 +128,9 @@ class Sizes:
                 for port, names in zip(self._ports, self._names, strict=True)
             ]
             if all(min(each, default=1) > 0 and math.prod(each) <= _MOST_OPEN_ELEMENTS for each in open_sizes):
-                yield tuple(map(_filled, self._ports, open_sizes))
+                shapes = tuple(map(_filled, self._ports, open_sizes))
+                if all(each.allow(shapes) for each in self._bounds):
+                    yield shapes
 
     def _assignments(self, first: int, increment: int) -> Iterator[dict[str, int]]:
         """A size for each name: from those that show the most, all different, to those that the most models take."""
@@ -132,7 +164,8 @@ def _filled(port: Port, open_sizes: Sequence[int]) -> tuple[int, ...]:
 def _names(port: Port, hub: Hub | None, index: int) -> list[str]:
     """The name of each dimension. An open one without a name shares one with that axis of the other inputs."""
     shape = hub.graph.inputs[index].shape if hub else None
-    stated = [getattr(size, "value", None) for size in shape.dims] if shape else [None] * len(port.shape)
+    stated = [getattr(size, "value", None) for size in shape.dims] if shape else port.size_names
+    stated = stated or [None] * len(port.shape)
     return [
         name if name and name != "?" else f"axis {axis}" if size is None else ""
         for axis, (name, size) in enumerate(zip(stated, port.shape, strict=True))

@@ -67,6 +67,7 @@ def _peak(blob: np.ndarray) -> np.ndarray:
 
 
 def _put(extractor: ncnn.Extractor, blob: str, array: np.ndarray) -> None:
-    array = np.ascontiguousarray(array, np.float32)  # Mat only borrows it, and ignores strides and type
+    dtype = np.int32 if array.dtype == np.int32 else np.float32
+    array = np.ascontiguousarray(array, dtype)  # Mat only borrows it, and ignores strides and type
     if extractor.input(blob, ncnn.Mat(array).clone()):
         raise RuntimeError(f"the model has no blob {blob!r}")

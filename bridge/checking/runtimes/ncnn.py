@@ -21,10 +21,11 @@ from bridge.checking.runtimes.base import (
     ports_of,
     versioned,
 )
-from bridge.checking.runtimes.pruning import Step, pinned_operands
+from bridge.checking.runtimes.pruning import Dataflow, pinned_operands
 from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.files import open_model
 from bridge.hub.model import Hub, Probe, Written
+from bridge.hub.shapes import compatible, show
 from bridge.ncnn.manifest import Manifest, companions
 from bridge.ncnn.reader import ParamFile
 
@@ -68,12 +69,12 @@ class NcnnRunner(StateFeedingRunner):
         return dict(zip(names, np.max(self._worker.call("ncnn", len(feeds), *job), axis=0).tolist(), strict=True))
 
     @functools.cached_property
-    def _steps(self) -> list[Step]:
-        return [Step(layer.inputs, layer.outputs) for layer in ParamFile(open_model(self._param)).layers]
+    def _dataflow(self) -> list[Dataflow]:
+        return [Dataflow(layer.inputs, layer.outputs) for layer in ParamFile(open_model(self._param)).layers]
 
     def operands(self, request: Request, pinned: Collection[str]) -> set[str]:
         results = [blob.name for blobs in self._asked_for(request) for blob in blobs]
-        return pinned_operands(self._steps, results, {self._probes[name].name: name for name in pinned})
+        return pinned_operands(self._dataflow, results, {self._probes[name].name: name for name in pinned})
 
     def _asked_for(self, request: Request) -> tuple[list[Probe], list[Probe], list[Probe]]:
         """The watched blobs in the order of computing, the outputs and the new states."""
@@ -115,6 +116,7 @@ def for_written(written: Written, hub: Hub, worker: Worker) -> Runner:
 
 def _read(blob: Probe, blobs: dict[str, np.ndarray]) -> np.ndarray:
     array = blobs[blob.name]
-    if None not in blob.shape and array.shape != blob.shape:
-        raise RunFailure(f"the blob {blob.name!r} is {list(array.shape)}, and should be {list(blob.shape)}")
-    return blob.port.decode(array)
+    is_unknown = blob.shape == blob.port.shape == (None,)  # even in its rank, as in a file without a manifest
+    if not (is_unknown or compatible(blob.shape, array.shape)):
+        raise RunFailure(f"the blob {blob.name!r} is {show(array.shape)}, and should be {show(blob.shape)}")
+    return blob.port.decode(array, blob.shape)

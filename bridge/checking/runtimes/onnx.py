@@ -19,7 +19,7 @@ from bridge.checking.runtimes.base import (
     ports_of,
     versioned,
 )
-from bridge.checking.runtimes.pruning import Step, needed, pinned_operands
+from bridge.checking.runtimes.pruning import Dataflow, needed, pinned_operands
 from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.files import ModelFile
 from bridge.hub.editing import copy_hub, walk
@@ -68,7 +68,7 @@ class OnnxRunner(StateFeedingRunner):
         self._input_names = [value.name for value in graph.input if value.name not in stored]
         self._state_names = [value.name for value in graph.input if value.name in stored] if hub.states else []
         self._result_names = [value.name for value in graph.output]
-        self._dataflow: list[Step] = onnx_edits.dataflow_of(graph)
+        self._dataflow: list[Dataflow] = onnx_edits.dataflow_of(graph)
         self._is_random = any(node.op_type in onnx_edits.RANDOM for node in onnx_edits.all_nodes(graph.node))
         # Fused 8-bit kernels round in their own way; the check is of what the file says.
         self._optimize = optimize and not any(node.op_type == "DequantizeLinear" for node in graph.node)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import onnx
 
-from bridge.checking.runtimes.pruning import Step, needed
+from bridge.checking.runtimes.pruning import Dataflow, needed
 from bridge.hub.model import Probe
 from bridge.hub.shapes import Shape
 
@@ -20,8 +20,8 @@ _STANDARD = "", "ai.onnx"
 _SHIFTS: dict[int, int] = {onnx.TensorProto.UINT8: 128, onnx.TensorProto.INT8: -128}  # to quantized values of this type
 
 
-def dataflow_of(graph: onnx.GraphProto) -> list[Step]:
-    return [Step(_reads(node), set(node.output) - {""}) for node in graph.node]
+def dataflow_of(graph: onnx.GraphProto) -> list[Dataflow]:
+    return [Dataflow(_reads(node), set(node.output) - {""}) for node in graph.node]
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:

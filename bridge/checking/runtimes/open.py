@@ -3,19 +3,20 @@
 import dataclasses
 import importlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 
 from bridge import formats
 from bridge.checking.alignment.interface import pair, partners
 from bridge.checking.half_precision import has_half_weights
+from bridge.checking.inputs.bounds import SizeBounds, bounds_of
 from bridge.checking.runtimes.base import NoRuntime, NotRunnable, Runner
 from bridge.checking.runtimes.ncnn import NcnnRunner
 from bridge.checking.runtimes.onnx import for_hub
 from bridge.checking.runtimes.worker import Worker
 from bridge.errors import InvalidModelError, UnsupportedError, UsageError
 from bridge.files import ModelFile
-from bridge.frontends.shapes import static_input_shapes
+from bridge.frontends.shapes import input_shapes, static_input_shapes
 from bridge.hub.model import Hub, Probe
 from bridge.hub.origin import Origin
 from bridge.hub.shapes import Shape, show
@@ -36,6 +37,7 @@ class LoadedModel:
     source: formats.Source | None = None  # ncnn has no frontend
     hub: Hub | None = None
     is_bare: bool = False  # an ncnn model without a manifest, whose outputs have no known shapes
+    bounds: list[SizeBounds] = field(default_factory=list)  # of an ncnn model with open sizes
 
     @property
     def has_half_weights(self) -> bool:
@@ -93,7 +95,19 @@ def _open_ncnn(
         inputs = [_blob(name, shape) for name, shape in zip(param.inputs, shapes, strict=True)]
         manifest = Manifest(inputs, [_blob(name, (None,)) for name in param.outputs], [])
     probes = [_blob(name, (None,), Origin(kind, name)) for name, kind in param.inner.items()]
-    return LoadedModel(file, NcnnRunner(file.path, manifest, probes, worker), is_bare=is_bare)
+    runner = NcnnRunner(file.path, manifest, probes, worker)
+    bounds = bounds_of(runner.inputs, manifest.size_limits)
+    if not is_bare:
+        runner.inputs = sized_inputs(manifest, options)
+    return LoadedModel(file, runner, is_bare=is_bare, bounds=bounds)
+
+
+def sized_inputs(manifest: Manifest, options: Options) -> list[Port]:
+    """The inputs with the sizes that the user gives. Raises a UsageError for sizes that the file does not hold for."""
+    ports = [blob.port for blob in manifest.inputs]
+    shapes, _ = input_shapes([(port.name, port.shape) for port in ports], options)
+    SizeBounds(ports, manifest.size_limits).require(shapes)
+    return [dataclasses.replace(port, shape=shape) for port, shape in zip(ports, shapes, strict=True)]
 
 
 def manifest_of(file: ModelFile) -> Manifest | None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 
-class Step(NamedTuple):
+class Dataflow(NamedTuple):
     """What an operator of any format reads and writes."""
 
     reads: Collection[Hashable]
@@ -12,7 +12,7 @@ class Step(NamedTuple):
     has_effects: bool = False  # it may store a variable
 
 
-def needed(operators: Sequence[Step], results: Iterable[Hashable], pinned: Collection[Hashable] = ()) -> list[int]:
+def needed(operators: Sequence[Dataflow], results: Iterable[Hashable], pinned: Collection[Hashable] = ()) -> list[int]:
     """The indices of the operators that `results` depend on, in order. No reader needs a `pinned` tensor computed."""
     requested = set(results)
     kept: list[int] = []
@@ -23,7 +23,9 @@ def needed(operators: Sequence[Step], results: Iterable[Hashable], pinned: Colle
     return kept[::-1]
 
 
-def pinned_operands(operators: Sequence[Step], results: Iterable[Hashable], pinned: dict[Hashable, str]) -> set[str]:
+def pinned_operands(
+    operators: Sequence[Dataflow], results: Iterable[Hashable], pinned: dict[Hashable, str]
+) -> set[str]:
     """The names of the `pinned` tensors that computing `results` reads."""
     reads = (tensor for index in needed(operators, results, pinned) for tensor in operators[index].reads)
     return {pinned[tensor] for tensor in reads if tensor in pinned}

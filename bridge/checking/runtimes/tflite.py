@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from bridge.checking.runtimes.base import PLAIN, NotRunnable, Request, Run, Runner, Sample, versioned
-from bridge.checking.runtimes.pruning import Step, needed, pinned_operands
+from bridge.checking.runtimes.pruning import Dataflow, needed, pinned_operands
 from bridge.checking.runtimes.worker import RunFailure, Worker
 from bridge.files import ModelFile
 from bridge.frontends.tflite.tensors import is_quantized, port_of
@@ -119,8 +119,8 @@ def _ports(tensors: Sequence[Tensor], like: Sequence[Port]) -> list[Port]:
     return [port_of(tensor, port.shape, port.name) for tensor, port in zip(tensors, like, strict=True)]
 
 
-def _dataflow(main: Subgraph) -> list[Step]:
-    return [Step(op.inputs, op.outputs, has_effects=op.kind in _CALLING or not op.outputs) for op in main.operators]
+def _dataflow(main: Subgraph) -> list[Dataflow]:
+    return [Dataflow(op.inputs, op.outputs, has_effects=op.kind in _CALLING or not op.outputs) for op in main.operators]
 
 
 def _ending_at(signature: Signature, ports: Sequence[Port]) -> tuple[Subgraph, list[int]]:

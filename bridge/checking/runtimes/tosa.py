@@ -24,7 +24,7 @@ from bridge.checking.runtimes.base import (
     ports_of,
     versioned,
 )
-from bridge.checking.runtimes.pruning import Step, needed, pinned_operands
+from bridge.checking.runtimes.pruning import Dataflow, needed, pinned_operands
 from bridge.checking.runtimes.worker import RunFailure, TimedOut, Worker, failure
 from bridge.errors import UsageError
 from bridge.files import ModelFile, open_model
@@ -187,8 +187,8 @@ def _results(main: Block) -> dict[str, Tensor]:
     return {tensor.name: tensor for op in main.operators for tensor in op.outputs}
 
 
-def _dataflow(main: Block) -> list[Step]:
-    return [Step(op.inputs, op.outputs, has_effects=bool(op.blocks or not op.outputs)) for op in main.operators]
+def _dataflow(main: Block) -> list[Dataflow]:
+    return [Dataflow(op.inputs, op.outputs, has_effects=bool(op.blocks or not op.outputs)) for op in main.operators]
 
 
 def _sizes(tensor: Tensor) -> list[int]:

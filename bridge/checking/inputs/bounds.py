@@ -1,0 +1,49 @@
+"""The sizes for which a file with open sizes holds. ncnn checks no shapes, so at others it may give any numbers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from bridge.errors import UsageError
+from bridge.hub.shapes import Shape
+from bridge.hub.tensors import Port
+
+
+@dataclass(frozen=True)
+class SizeBounds:
+    """No size is 0, equal names have equal sizes, and none is beyond the limit of its name."""
+
+    ports: Sequence[Port]  # the inputs, with the names of their sizes
+    limits: Mapping[str, int]
+
+    def limit_at(self, index: int, axis: int) -> int | None:
+        """The limit of one axis of one input."""
+        names = self.ports[index].size_names
+        return self.limits.get(names[axis] or "") if names else None
+
+    def allow(self, shapes: Sequence[Shape]) -> bool:
+        return not any(self._problems(shapes))
+
+    def require(self, shapes: Sequence[Shape]) -> None:
+        """Raises a UsageError for shapes that the file does not hold for. Sizes that are still open pass."""
+        if problem := next(self._problems(shapes), None):
+            raise UsageError(problem)
+
+    def _problems(self, shapes: Sequence[Shape]) -> Iterator[str]:
+        first: dict[str, tuple[int, str]] = {}  # the size of each name, and the input that has it
+        for port, shape in zip(self.ports, shapes, strict=True):
+            if 0 in shape:
+                yield f"input {port.name!r} is empty, and ncnn has no empty blobs; give each axis at least one entry"
+            for name, size in zip(port.size_names, shape, strict=False):
+                if name is None or size is None:
+                    continue
+                found = f"input {port.name!r} has {name} = {size}"
+                if size > self.limits.get(name, size):
+                    yield f"{found}, and the ncnn file holds only up to {self.limits[name]}; give a smaller one"
+                other_size, other = first.setdefault(name, (size, port.name))
+                if size != other_size:
+                    yield f"{found}, and {other!r} has {name} = {other_size}; the ncnn file needs them equal"
+
+
+def bounds_of(ports: Sequence[Port], limits: Mapping[str, int]) -> list[SizeBounds]:
+    """The bounds of an ncnn file with these inputs; none if all their sizes are fixed."""
+    return [SizeBounds(ports, limits)] if any(None in port.shape for port in ports) else []
