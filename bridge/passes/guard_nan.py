@@ -22,6 +22,7 @@ from bridge.hub.editing import replace
 from bridge.hub.marks import mark_of, set_mark
 from bridge.hub.model import Hub
 from bridge.hub.values import FLOAT32, clip_limits, data_of, dtype_of, inputs_of, is_float, scalar_of
+from bridge.passes.masked_softmax import express_softmax_guards
 from bridge.passes.upstream import leading_to
 
 _TINY, _HUGE = float(np.finfo(np.float32).tiny), 1e38
@@ -52,6 +53,7 @@ class _Quotient(enum.IntEnum):
 
 def guard_nan(hub: Hub) -> None:
     """Guards logarithms, the functions in a branch, and the divisions in a branch, before a clamp or an output."""
+    express_softmax_guards(hub)
     nodes = list(hub.graph)
     in_branch = _in_branches(nodes)
     shown = _shown_at_outputs(hub, nodes)
