@@ -79,21 +79,16 @@ class Window:
             "output_padding": [max(-crop, 0) for crop in crops],
         }
 
+    @property
+    def uncut_attributes(self) -> dict[str, Any]:
+        """The attributes for a ConvTranspose whose result is as large as any image that gives its input."""
+        spare = [stride - 1 for stride in self.strides]
+        return {"strides": list(self.strides), "dilations": list(self.dilations), "output_padding": spare}
 
-def transpose_conv_at_run_time(
-    b: Builder, x: ir.Value, weight: ir.Value, window: Window, sizes: ir.Value, group: int = 1
-) -> ir.Value:
-    """A float ConvTranspose whose spatial `sizes` are not constant: the largest result, cut down to them."""
+
+def cut_at_run_time(b: Builder, full: ir.Value, window: Window, sizes: ir.Value) -> ir.Value:
+    """The result of a ConvTranspose with `uncut_attributes`, cut down to spatial `sizes` that are not constant."""
     spare, axes = [stride - 1 for stride in window.strides], list(range(2, 2 + len(window.strides)))
-    full = b.op(
-        "ConvTranspose",
-        x,
-        weight,
-        strides=window.strides,
-        dilations=window.dilations,
-        output_padding=spare,
-        group=group,
-    )
     sizes = b.cast(sizes, np.int64)
     starts: ir.Value | list[int] = [pair[0] for pair in window.pads([None] * len(axes)) or []]
     if window.padding == "SAME":

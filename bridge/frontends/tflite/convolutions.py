@@ -3,9 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from bridge.errors import UnsupportedError
 from bridge.frontends.tensorflow.checks import known_sizes, length_of, require, require_rank
-from bridge.frontends.tensorflow.windows import Window, transpose_conv_at_run_time
+from bridge.frontends.tensorflow.windows import Window, cut_at_run_time
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
 from bridge.frontends.tflite.weights import Weights, channel_bias, linear
 from bridge.hub.values import rank_of, shape_of, static_shape
@@ -85,15 +84,15 @@ def transposed(
     x = b.channels_first(x)
     require(shape_of(x)[1] in (None, depth), f"its input should have {depth} channels")
     sizes = [size for size in known_sizes(shape, "output shape")[1:-1] if size is not None]
-
-    def build(x: ir.Value, w: ir.Value, bias: ir.Value | None = None) -> ir.Value:
-        if len(sizes) == len(window.kernel):
-            return b.op("ConvTranspose", x, w, bias, **window.transposed_attributes(x, sizes))
-        if weights.affine is not None:
-            raise UnsupportedError("when quantized it needs a static output shape; fix the inputs with --input-shape")
-        y = transpose_conv_at_run_time(b, x, w, window, b.op("Slice", shape, [1], [-1]))
-        return b.op("Add", y, b.reshape(bias, [filters] + [1] * len(window.kernel))) if bias else y
-
-    operands = x, weights, channel_bias(b, bias, filters)
-    y = linear(b, "ConvTranspose", operands, activation, asymmetric=True, build=build, data_index=data_index)
-    return b.channels_last(y)
+    is_static = len(sizes) == len(window.kernel)
+    attributes = window.transposed_attributes(x, sizes) if is_static else window.uncut_attributes
+    y = linear(
+        b,
+        "ConvTranspose",
+        (x, weights, channel_bias(b, bias, filters)),
+        activation,
+        asymmetric=True,
+        build=lambda *operands: b.op("ConvTranspose", *operands, **attributes),
+        data_index=data_index,
+    )
+    return b.channels_last(y if is_static else cut_at_run_time(b, y, window, b.op("Slice", shape, [1], [-1])))

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.frontends.tensorflow import resizing
+from bridge.frontends.tensorflow import resizing, shaping
 from bridge.frontends.tensorflow.checks import integers, require, require_rank
 from bridge.frontends.tensorflow.windows import Window
 from bridge.frontends.tflite.lowering import OPERATORS, Lowering
@@ -12,7 +12,8 @@ from bridge.frontends.tflite.operands import activated, clamped, one_scale, real
 from bridge.frontends.tflite.tensors import is_quantized
 from bridge.hub.composites.resize import Grid, grid_resize, image_size
 from bridge.hub.quantized import dequantize
-from bridge.hub.values import dtype_of
+from bridge.hub.sizes import size_along
+from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, shape_of
 
 _UNIT = 1 << 10  # the signed kernels place a pixel to within this part of one
 
@@ -66,10 +67,11 @@ def _bilinear(b: Lowering, x: ir.Value, size: ir.Value, *, align_corners: bool, 
     y = resizing.resize_bilinear(b, x, size, align_corners, half_pixel_centers)
     if not is_quantized(b.result):
         return b.channels_last(y)
-    try:
-        axes = list(zip(image_size(x), integers(size, "size"), strict=True))
-    except UnsupportedError:
-        raise UnsupportedError("when quantized it needs static sizes; fix the inputs with --input-shape") from None
+    if None in shape_of(x)[2:] or data_of(size) is None:
+        if b.result_type != np.uint8:
+            y = _sampled_coarsely(b, x, size, align_corners, half_pixel_centers)
+        return b.channels_last(stored(b, y, "Bilinear"))
+    axes = list(zip(image_size(x), integers(size, "size"), strict=True))
     grids = true = [resizing.grid_of(old, new, align_corners, half_pixel_centers) for old, new in axes]
     if b.result_type != np.uint8:
         grids = [_coarse(old, new, align_corners, half_pixel_centers) for old, new in axes]
@@ -77,6 +79,26 @@ def _bilinear(b: Lowering, x: ir.Value, size: ir.Value, *, align_corners: bool, 
         if steps > 0.5:  # ONNX's Resize would sample other places
             y = grid_resize(b, x, grids, "linear")
     return b.channels_last(stored(b, y, "Bilinear", grids=grids, half_pixel=half_pixel_centers))
+
+
+def _sampled_coarsely(b: Lowering, x: ir.Value, size: ir.Value, align_corners: bool, half_pixel: bool) -> ir.Value:
+    """The resize on the grids of `_coarse`, worked out at run time. They drift from the true ones as an image grows."""
+    if b.result_type != np.int8:  # float32 coordinates are too rough for 16 bits
+        raise UnsupportedError(f"in {b.result_type} it needs static sizes; fix the inputs with --input-shape")
+    size, coordinates = b.cast(size, np.int64), []
+    for axis in range(2):
+        old, new = size_along(b, x, 2 + axis), b.op("Gather", size, constant(axis, np.int64))
+        # Between aligned corners there is one pixel less. A single new pixel takes no step, so any will do.
+        source, target = (b.op("Sub", old, 1), b.op("Max", b.op("Sub", new, 1), 1)) if align_corners else (old, new)
+        step = b.op("Div", b.op("Add", b.op("Mul", source, _UNIT), b.op("Div", target, 2)), target)
+        indices = b.cast(b.op("Range", constant(0, np.int64), new, 1), FLOAT32)
+        from_edge = b.cast(b.op("Div", step, 2), FLOAT32) if half_pixel else _UNIT // 2  # to the first pixel's centre
+        places = b.op("Add", b.op("Mul", indices, b.cast(step, FLOAT32)), from_edge)
+        scaled = b.op("Sub", b.op("Div", places, b.cast(b.op("Mul", old, _UNIT // 2), FLOAT32)), 1)
+        coordinates.append(b.op("Unsqueeze", scaled, [0, 2 - axis, 3]))
+    wanted = b.op("Concat", b.op("Slice", b.shape(x), [0], [1]), size, [1], axis=0)
+    down, across = (shaping.broadcast_to(b, each, wanted) for each in coordinates)
+    return b.op("GridSample", x, b.op("Concat", across, down, axis=3), mode="linear", padding_mode="border")
 
 
 def _drift(coarse: Grid, true: Grid) -> float:

@@ -11,7 +11,7 @@ from bridge.frontends.mlir.tf.lowering import Lowering
 from bridge.frontends.mlir.tf.schemas import OPERATORS
 from bridge.frontends.signatures import Ints
 from bridge.frontends.tensorflow.checks import integers, known_sizes, require, require_rank
-from bridge.frontends.tensorflow.windows import transpose_conv_at_run_time
+from bridge.frontends.tensorflow.windows import cut_at_run_time
 from bridge.hub.values import dtype_of, rank_of, shape_of, static_shape
 
 
@@ -81,7 +81,8 @@ def _transpose_conv(
     spatial = [size for size in wanted[part] if size is not None]
     if len(spatial) < rank - 2:
         sizes = b.op("Slice", sizes, [part.start], [part.stop])
-        return layout.leave(transpose_conv_at_run_time(b, x, weight, window, sizes, groups))
+        full = b.op("ConvTranspose", x, weight, group=groups, **window.uncut_attributes)
+        return layout.leave(cut_at_run_time(b, full, window, sizes))
     return layout.leave(b.op("ConvTranspose", x, weight, group=groups, **window.transposed_attributes(x, spatial)))
 
 
