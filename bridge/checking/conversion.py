@@ -18,11 +18,12 @@ from bridge.checking.runtimes.open import runtime_of
 from bridge.checking.runtimes.worker import RunFailure, Uncheckable, Worker
 from bridge.checking.tolerance import Tolerance, precision_of
 from bridge.errors import UnsupportedError
-from bridge.files import ModelFile
+from bridge.files import ModelFile, open_model
 from bridge.formats import Source, Target
 from bridge.hub.editing import walk
 from bridge.hub.model import Hub, Written
 from bridge.hub.values import dtype_of, inputs_of
+from bridge.ncnn.manifest import Manifest
 from bridge.options import CheckOptions, Options
 from bridge.progress import announce
 
@@ -58,8 +59,10 @@ class _Check:
     def __init__(self, job: Job, options: CheckOptions, report: Report, worker: Worker) -> None:
         self._job, self._options, self._report, self._worker = job, options, report, worker
         self._first, self._second = report.legs
-        is_ncnn = isinstance(job.written, NcnnWritten)
-        self._bounds = bounds_of(job.prepared.inputs, job.prepared.size_limits) if is_ncnn else []
+        self._bounds = []
+        if isinstance(job.written, NcnnWritten):
+            param, _, manifest = job.written.files
+            self._bounds = bounds_of(Manifest.load(manifest), open_model(param))
         try:
             self._hub = hub = for_hub(job.reference, worker)
         except UnsupportedError as error:

@@ -58,7 +58,8 @@ def _in_reference_order(bounds: SizeBounds, pairs: Sequence[Pair]) -> SizeBounds
         names = bounds.ports[each.index].size_names
         names = tuple(names[axis] for axis in inverse(each.perm)) if len(names) == len(each.perm) else ()
         ports.append(dataclasses.replace(each.reference, size_names=names))
-    return SizeBounds(ports, bounds.limits)
+    caches = {index for index, each in enumerate(pairs) if each.index in bounds.caches}
+    return SizeBounds(ports, bounds.limits, caches)
 
 
 class _Check:

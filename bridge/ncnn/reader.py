@@ -46,6 +46,11 @@ class ParamFile:
         return numbered + others
 
     @property
+    def constants(self) -> set[str]:
+        """The blobs that the file holds. An input among them may be left unset."""
+        return {blob for layer in self.layers if layer.kind == "MemoryData" for blob in layer.outputs}
+
+    @property
     def inner(self) -> dict[str, str]:
         """The kind of layer that computes each blob."""
         computing = (layer for layer in self.layers if layer.kind not in ("Input", "MemoryData", "Split"))

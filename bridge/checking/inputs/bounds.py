@@ -1,19 +1,23 @@
 """The sizes for which a file with open sizes holds. ncnn checks no shapes, so at others it may give any numbers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bridge.errors import UsageError
+from bridge.files import ModelFile
 from bridge.hub.shapes import Shape
 from bridge.hub.tensors import Port
+from bridge.ncnn.manifest import Manifest
+from bridge.ncnn.reader import ParamFile
 
 
 @dataclass(frozen=True)
 class SizeBounds:
-    """No size is 0, equal names have equal sizes, and none is beyond the limit of its name."""
+    """Equal names have equal sizes, none is beyond the limit of its name, and only a cache may be empty."""
 
     ports: Sequence[Port]  # the inputs, with the names of their sizes
     limits: Mapping[str, int]
+    caches: Collection[int] = ()  # the inputs that may be empty
 
     def limit_at(self, index: int, axis: int) -> int | None:
         """The limit of one axis of one input."""
@@ -30,8 +34,8 @@ class SizeBounds:
 
     def _problems(self, shapes: Sequence[Shape]) -> Iterator[str]:
         first: dict[str, tuple[int, str]] = {}  # the size of each name, and the input that has it
-        for port, shape in zip(self.ports, shapes, strict=True):
-            if 0 in shape:
+        for index, (port, shape) in enumerate(zip(self.ports, shapes, strict=True)):
+            if 0 in shape and index not in self.caches:
                 yield f"input {port.name!r} is empty, and ncnn has no empty blobs; give each axis at least one entry"
             for name, size in zip(port.size_names, shape, strict=False):
                 if name is None or size is None:
@@ -44,6 +48,11 @@ class SizeBounds:
                     yield f"{found}, and {other!r} has {name} = {other_size}; the ncnn file needs them equal"
 
 
-def bounds_of(ports: Sequence[Port], limits: Mapping[str, int]) -> list[SizeBounds]:
-    """The bounds of an ncnn file with these inputs; none if all their sizes are fixed."""
-    return [SizeBounds(ports, limits)] if any(None in port.shape for port in ports) else []
+def bounds_of(manifest: Manifest, param: ModelFile) -> list[SizeBounds]:
+    """The bounds of an ncnn file; none if all its sizes are fixed."""
+    ports = [blob.port for blob in manifest.inputs]
+    if all(None not in port.shape for port in ports):
+        return []
+    constants = ParamFile(param).constants
+    caches = {index for index, blob in enumerate(manifest.inputs) if blob.name in constants}
+    return [SizeBounds(ports, manifest.size_limits, caches)]

@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.checking.inputs.bounds import SizeBounds
+from bridge.checking.inputs.degenerate import is_degenerate
 from bridge.checking.inputs.generate import SPARE_STYLES, STYLES, TAME_STYLES, Generator, Style
 from bridge.checking.inputs.load import load_samples
 from bridge.checking.inputs.sizes import Shapes, Sizes
@@ -31,7 +32,6 @@ _FEWEST_CALLS = 3  # of a model with state
 _FEWEST_INTEGERS = 64  # fewer classes or flags may agree by chance
 _STRIDE = 32  # an image is cut to multiples of it, if the model does not take it as it is
 _NAMES_SHOWN = 4
-_LARGEST_WATCHED = 4096  # elements of an input for which all inner tensors fit into memory at once
 _LEAST_PATIENCE, _SLOWER = 3.0, 10  # seconds, and times the first run
 
 
@@ -250,9 +250,10 @@ class _Chooser:
         def add(shapes: Shapes) -> bool:
             if shapes in known:
                 return True
-            sample = [_repeated(x, shape) for x, shape in zip(first, shapes, strict=True)]
+            generated = self._generator.sample(STYLES[0], shapes)  # for an empty cache, which has no values to repeat
+            sample = [_repeated(x, y.shape) if x.size else y for x, y in zip(first, generated, strict=True)]
             [run] = self._attempt([sample])
-            if run is None or _finite_share(run) < 1 or self._has_empty_tensors(sample, run):
+            if run is None or _finite_share(run) < 1 or is_degenerate(sample, run, self._runner, self._hub):
                 return False
             found.samples, found.runs = [*found.samples, sample], [*found.runs, run]
             known.add(shapes)
@@ -276,17 +277,6 @@ class _Chooser:
             for axis, size in enumerate(port.shape)
             if size is None and len({shapes[index][axis] for shapes in tried}) == 1
         ]
-
-    def _has_empty_tensors(self, sample: Sample, run: Run) -> bool:
-        """Whether the sample is so small that a window or a slice finds nothing in it. ncnn has no empty blobs."""
-        tensors = list(run.outputs)
-        if max(x.size for x in sample) <= _LARGEST_WATCHED:
-            names = [name for name, port in self._runner.layers.items() if None in port.shape and len(port.shape) > 1]
-            try:
-                tensors += self._runner.run([sample], Request(names))[0].tensors.values()
-            except RunFailure:
-                return True
-        return any(not x.size for x in tensors)
 
     def add_spares(self, found: InputSet, constant: list[str]) -> list[str]:
         """Adds the samples that move something more, and returns what remains constant."""

@@ -55,6 +55,10 @@ class Sizes:
         self._ports, self._bounds = ports, bounds
         self._tried: set[Shapes] = set()
         self._names = [_names(port, hub, index) for index, port in enumerate(ports)]
+        if bounds:  # to an ncnn file, two axes of one input are never one size
+            self._names = [
+                [f"{x} {k}" if x and names.count(x) > 1 else x for k, x in enumerate(names)] for names in self._names
+            ]
         self._fixed: dict[str, int] = {}  # by the other of two models
         dimensions: dict[str, _Dimension] = {}
         for port, role, names in zip(ports, roles, self._names, strict=True):
@@ -89,8 +93,9 @@ class Sizes:
         return found
 
     def extremes(self, accepts: Callable[[Shapes], bool], usual: Shapes) -> list[Shapes]:
-        """The smallest shapes that the model accepts, and the `usual` ones with a size at its limit, if that is low."""
+        """Shapes that the model accepts: the smallest, a first step, and the `usual` ones with a size at its limit."""
         found = self._first_accepted((x for start in _SMALL for x in self._proposals(*start, batch=1)), accepts)
+        found += self._first_accepted(self._shapes(self._first_steps()), accepts)
         limits: dict[str, int] = {}
         sizes: dict[str, int] = {}
         for index, (names, shape) in enumerate(zip(self._names, usual, strict=True)):
@@ -103,6 +108,15 @@ class Sizes:
         for name, limit in low[:_MOST_LIMITS_TRIED]:
             found += self._first_accepted(self._shapes([sizes | {name: limit}]), accepts)
         return found
+
+    def _first_steps(self) -> Iterator[dict[str, int]]:
+        """Sizes with empty caches, and with masks that are as long as the new tokens."""
+        caches = {name for each in self._bounds for index in each.caches for name in self._names[index]}
+        empty = dict.fromkeys(caches & self._free.keys(), 0)
+        for new in (3, 1) if empty else ():
+            yield dict.fromkeys(self._batches, 1) | dict.fromkeys(self._free, new) | empty
+            beside = {name: self._fixed_beside(each) or new for name, each in self._free.items()}
+            yield dict.fromkeys(self._batches, 1) | beside | empty
 
     def _first_accepted(self, proposals: Iterable[Shapes], accepts: Callable[[Shapes], bool]) -> list[Shapes]:
         for shapes in proposals:
@@ -127,7 +141,8 @@ class Sizes:
                 [sizes[name] for name, size in zip(names, port.shape, strict=True) if size is None]
                 for port, names in zip(self._ports, self._names, strict=True)
             ]
-            if all(min(each, default=1) > 0 and math.prod(each) <= _MOST_OPEN_ELEMENTS for each in open_sizes):
+            least = 0 if any(each.caches for each in self._bounds) else 1
+            if all(min(each, default=1) >= least and math.prod(each) <= _MOST_OPEN_ELEMENTS for each in open_sizes):
                 shapes = tuple(map(_filled, self._ports, open_sizes))
                 if all(each.allow(shapes) for each in self._bounds):
                     yield shapes

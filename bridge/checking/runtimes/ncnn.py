@@ -101,7 +101,8 @@ class NcnnRunner(StateFeedingRunner):
         return runs
 
     def _feed(self, sample: Sample, index: int, request: Request) -> dict[str, np.ndarray]:
-        feed = {blob.name: encoded(blob, x) for blob, x in zip(self._manifest.inputs, sample, strict=True)}
+        pairs = zip(self._manifest.inputs, sample, strict=True)
+        feed = {blob.name: encoded(blob, x) for blob, x in pairs if x.size}  # an empty cache is left unset
         for place, state in enumerate(self._manifest.states):
             start = request.states[index][place].reshape(state.shape) if request.states else state.initial
             feed[state.input] = np.broadcast_to(start, state.shape)

@@ -96,7 +96,7 @@ def _open_ncnn(
         manifest = Manifest(inputs, [_blob(name, (None,)) for name in param.outputs], [])
     probes = [_blob(name, (None,), Origin(kind, name)) for name, kind in param.inner.items()]
     runner = NcnnRunner(file.path, manifest, probes, worker)
-    bounds = bounds_of(runner.inputs, manifest.size_limits)
+    bounds = bounds_of(manifest, file)
     if not is_bare:
         runner.inputs = sized_inputs(manifest, options)
     return LoadedModel(file, runner, is_bare=is_bare, bounds=bounds)
