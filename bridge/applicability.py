@@ -14,12 +14,9 @@ from bridge.formats import TARGETS, Target
 from bridge.frontends.shapes import input_shapes
 from bridge.hub.editing import walk
 from bridge.hub.model import Hub
-from bridge.hub.semantics import semantics_of
 from bridge.hub.tensors import Port
 from bridge.hub.values import origin_of
 from bridge.options import CheckOptions, Options
-
-_INTEGER_LAYERS = ("IntAveragePool", "IntConv", "IntConvTranspose", "IntMatMul", "Rescale")
 
 
 def check_target(options: Options, target: Target) -> None:
@@ -34,12 +31,6 @@ def check_quant(hub: Hub, options: Options) -> None:
     """Refuses a --quant that the hub, as its frontend left it, cannot be given."""
     for node in walk(hub.graph) if options.quant in ("qdq", "float") else ():
         origin = origin_of(node)
-        is_from_tosa = semantics_of(node).tosa is not None
-        if options.quant == "qdq" and is_from_tosa and node.op_type in _INTEGER_LAYERS:
-            raise UsageError(
-                f"--quant qdq cannot be honoured: {origin} is TOSA's integer arithmetic, which bridge cannot turn "
-                "into float operators between QuantizeLinear and DequantizeLinear; leave out --quant"
-            )
         if origin.kind == "DynamicQuantizeLinear":
             raise UsageError(
                 f"--quant {options.quant} cannot be honoured: {origin} finds its scale as the model runs, and keeps "

@@ -24,6 +24,7 @@ class Source:
     title: str
     suffixes: tuple[str, ...]
     selector: str | None = None  # the option that picks one of the functions in a file
+    has_qdq: bool = False  # its quantized layers are read as QDQ groups, and not as integer arithmetic
 
     @property
     def frontend(self) -> ModuleType:
@@ -39,7 +40,7 @@ class Target:
     suffixes: tuple[str, ...]  # the first is the usual one
     pipeline: Callable[[Hub, Options], list[Pass]]
     options: frozenset[str]  # the fields of `Options` that it honours, of those that not every target does
-    default_quant: str = "exact"
+    keeps_qdq: bool = False  # without --quant, a source's QDQ groups stay; integer arithmetic is never lifted unasked
     static: bool = True  # it has no dynamic dimensions
     has_nan_modes: bool = False  # so it keeps TOSA's, asked or not
     takes_stem: bool = False  # it writes several files, so a name without its suffix is their stem
@@ -49,19 +50,18 @@ class Target:
     def backend(self) -> ModuleType:
         return importlib.import_module(f"bridge.backends.{self.name}")
 
-    def with_defaults(self, options: Options) -> Options:
-        return replace(
-            options, quant=options.quant or self.default_quant, strict_nan=options.strict_nan or self.has_nan_modes
-        )
+    def with_defaults(self, options: Options, source: Source) -> Options:
+        quant = options.quant or ("qdq" if self.keeps_qdq and source.has_qdq else "exact")
+        return replace(options, quant=quant, strict_nan=options.strict_nan or self.has_nan_modes)
 
 
 SOURCES = {
     source.name: source
     for source in (
         Source("tosa", "TOSA", (".tosa", ".json")),
-        Source("tflite", "TFLite", (".tflite", ".lite"), selector="signature"),
+        Source("tflite", "TFLite", (".tflite", ".lite"), selector="signature", has_qdq=True),
         Source("mlir", "MLIR", (".mlir", ".mlirbc"), selector="entry"),
-        Source("onnx", "ONNX", (".onnx",)),
+        Source("onnx", "ONNX", (".onnx",), has_qdq=True),
     )
 }
 _TOSA = Target("tosa", "TOSA", (".tosa", ".json"), pipelines.for_tosa, frozenset({"integer_io"}), has_nan_modes=True)
@@ -72,7 +72,7 @@ TARGETS = {
         (".onnx",),
         pipelines.for_onnx,
         frozenset({"float_io", "integer_io", "layout", "opset"}),
-        default_quant="qdq",
+        keeps_qdq=True,
         static=False,
     ),
     "ncnn": Target(

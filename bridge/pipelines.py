@@ -29,6 +29,7 @@ from bridge.passes.quantization.qdq_pairs import pair_up
 from bridge.passes.quantization.to_float import is_quantized, to_float, without_rounding
 from bridge.passes.quantization.to_float.softmax import replace_integer_softmaxes
 from bridge.passes.quantization.to_integer import as_qdq, as_source, to_integer
+from bridge.passes.quantization.to_qdq import has_work, to_qdq
 from bridge.passes.runner import Pass, run_passes
 from bridge.passes.simplify import reshape_for_transpose, simplify
 from bridge.passes.small_tanh import keep_small_tanh
@@ -65,6 +66,8 @@ def for_onnx(hub: Hub, options: Options) -> list[Pass]:
         Pass.of(to_integer, wide=True) if options.quant == "exact" else Pass.of(as_qdq, wide=True, rounds=rounds),
         *_TIDY,
         Pass.of(choose_layouts, channels_first_interface=is_nchw),
+        # After the layouts, whose Transposes would stand between a convolution and its RESCALE.
+        *_when(options.quant != "exact", Pass.of(to_qdq, rounds=rounds)),
         # The softmax goes first: its fixed-point arithmetic means nothing without the rounding.
         *_when(not rounds, Pass.of(replace_integer_softmaxes), Pass.of(without_rounding), *_TIDY),
         # After the layouts, whose Transposes would interrupt patterns. A fused operator treats NaN in its own way.
@@ -104,6 +107,7 @@ def for_ncnn(hub: Hub, options: Options) -> list[Pass]:
     if options.strict_nan:
         raise UnsupportedError("ncnn's kernels keep neither NaN nor infinities; leave out --strict-nan")
     rounds = options.quant != "float"
+    lifts = options.quant != "exact" and has_work(hub, rounds=rounds)
     return [
         Pass.of(unroll),  # first: it makes the shapes static that the other passes need so
         Pass.of(express_newer_operators),
@@ -112,6 +116,8 @@ def for_ncnn(hub: Hub, options: Options) -> list[Pass]:
         if options.quant == "exact"
         else Pass.of(as_qdq, keep=_FLOAT_IN_NCNN, rounds=rounds),
         *_TIDY,
+        # The layouts go first, since their Transposes would stand between a convolution and its RESCALE.
+        *_when(lifts, Pass.of(choose_layouts, channels_first_interface=True), Pass.of(to_qdq, rounds=rounds)),
         Pass.of(replace_integer_softmaxes),  # before `decompose` breaks its pattern up
         Pass.of(compute_in_float32),  # before the fusions, which take float32 only
         Pass.of(keep_roundings),  # its hints hold back the fusions, and tell `decompose` which means to express

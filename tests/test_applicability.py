@@ -61,8 +61,6 @@ def test_a_range_goes_with_pictures(tmp_path):
     ("source", "to", "option", "cause"),
     [
         (INT8, "onnx", {"float_io": True}, "'image' is int8, and the source states no single scale"),
-        (INT8, "onnx", {"quant": "qdq"}, "TOSA's integer arithmetic"),
-        (INT8, "ncnn", {"quant": "qdq"}, "TOSA's integer arithmetic"),
         (FLOAT, "onnx", {"integer_io": True}, "does not quantize 'image', 'probabilities'"),
         (FLOAT, "tosa", {"integer_io": True}, "does not quantize 'image', 'probabilities'"),
     ],
@@ -80,6 +78,16 @@ def test_an_option_that_the_model_cannot_meet_is_refused(tmp_path, source, to, o
 )
 def test_a_wish_that_is_already_true_is_honoured(source, option):
     assert bridge.to_onnx(source, verify=False, **option) == bridge.to_onnx(source, verify=False)
+
+
+@pytest.mark.parametrize("to", ["onnx", "ncnn"])
+def test_integer_tosa_is_lifted_only_on_request(tmp_path, to):
+    written = {}
+    for quant in (None, "exact", "qdq"):
+        conversion = bridge.convert(INT8, tmp_path, to=to, quant=quant, verify=quant == "qdq")
+        written[quant] = conversion.files[0].read_bytes()
+    assert written[None] == written["exact"] != written["qdq"]
+    assert any("each QDQ operator may be 1 quantization step" in note for note in conversion.notes)
 
 
 def test_float_io_leaves_indices_and_plain_numbers(tmp_path):

@@ -124,7 +124,7 @@ def convert(
     if options.outputs is not None:
         cut(hub, options.outputs)
     applicability.check_quant(hub, options)
-    options = target.with_defaults(options)
+    options = target.with_defaults(options, origin)
     reference = pipelines.reference_of(hub, options) if verify else None
     with staging(path) as folder:
         with limited_growth(file.size), _suggesting_a_cut(read, options):

@@ -86,7 +86,7 @@ def test_a_residual_block_with_a_dead_channel(tmp_path, to, quant):
     assert conversion.report.legs[1].outputs[0].worst <= 1
     assert conversion.outputs[0].dtype == np.int8
     if (to, quant) == ("ncnn", "float"):
-        assert operators(conversion) == {"BinaryOp": 2, "Convolution": 1, "Eltwise": 1, "Clip": 1}
+        assert operators(conversion) == {"BinaryOp": 3, "Convolution": 1, "Clip": 1, "Scale": 1}
 
 
 def test_whole_weights_stay_one_byte_each_and_the_mask_keeps_them_exact(tmp_path):

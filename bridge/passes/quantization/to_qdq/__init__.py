@@ -66,7 +66,7 @@ def to_qdq(hub: Hub, *, rounds: bool = True) -> None:
 
     Without `rounds`, a later pass takes the roundings out and has its own notes. A float model then keeps its casts.
     """
-    if not any(semantics_of(node).tosa if rounds else _is_layer(node) for node in hub.graph):
+    if not has_work(hub, rounds=rounds):
         return
     reasons = lift_float_steps(hub.graph)
     layers = [node for node in walk(hub.graph) if _is_layer(node)]
@@ -76,6 +76,11 @@ def to_qdq(hub: Hub, *, rounds: bool = True) -> None:
         reasons |= dict.fromkeys(layers, "without a RESCALE or a scale, the integers may be no quantized values")
     if rounds:
         _report(hub, reasons)
+
+
+def has_work(hub: Hub, *, rounds: bool) -> bool:
+    """Whether the hub has operators that `to_qdq` looks at."""
+    return any(semantics_of(node).tosa if rounds else _is_layer(node) for node in walk(hub.graph))
 
 
 def _is_layer(node: ir.Node) -> bool:
