@@ -15,6 +15,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import onnx_ir as ir
+
+from bridge.hub.values import data_of
 
 Array = np.ndarray
 # What is added between the two divisions: nothing, 1, or the input's sign.
@@ -22,6 +25,7 @@ Nudge = Literal["none", "one", "sign"]
 
 _TRIES = 1024
 _BATCH = 1 << 16  # elements that are worth one call of NumPy
+_NEAREST = 16  # inputs of a channel that `tune_affine` tries its candidates on
 _NEAR = 2.0**-12  # to a tie, in quantization steps: float32 may round such a result wrongly
 
 
@@ -33,6 +37,19 @@ class FixedPoint:
     shift: Array
     rounds_twice: bool = False
 
+    @classmethod
+    def of(cls, rescale: ir.Node) -> "FixedPoint | None":
+        """That of a Rescale node; None unless its numbers are constants that TOSA allows."""
+        multiplier, shift = map(data_of, rescale.inputs[1:])
+        if multiplier is None or shift is None or not multiplier.size:
+            return None
+        if multiplier.min() < 0 or shift.min() < 1 or shift.max() > 62:
+            return None
+        multiplier, shift = np.broadcast_arrays(multiplier.astype(np.int64), shift.astype(np.int64))
+        if (multiplier == multiplier.flat[0]).all() and (shift == shift.flat[0]).all():
+            multiplier, shift = np.asarray(multiplier.flat[0]), np.asarray(shift.flat[0])
+        return cls(multiplier, shift, rescale.attributes.get_string("rounding") == "DOUBLE_ROUND")
+
     @property
     def ratio(self) -> Array:
         return np.asarray(self.multiplier * 0.5**self.shift)
@@ -41,6 +58,9 @@ class FixedPoint:
     def away(self) -> Array:
         """What the first of two roundings adds to the product's magnitude."""
         return np.asarray((self.shift > 31) * self.rounds_twice * 2**30)
+
+    def as_columns(self) -> "FixedPoint":
+        return FixedPoint(self.multiplier.reshape(-1, 1), self.shift.reshape(-1, 1), self.rounds_twice)
 
     def apply(self, x: Array) -> Array:
         return (x * self.multiplier + (1 << self.shift - 1) + np.where(x < 0, -self.away, self.away)) >> self.shift
@@ -79,21 +99,76 @@ class FloatSum:
         return np.rint((x * self.first + y * self.second + self.addend) / self.scale)
 
 
+@dataclass(frozen=True)
+class FloatAffine:
+    """`floor(x * gain + addend)` in float32. With `second`, that is multiplied by it and rounded once more."""
+
+    gain: Array
+    addend: Array
+    second: Array | None = None
+
+    def misses(self, x: Array, expected: Array, limits: tuple[int, int]) -> Array:
+        """How many results along the last axis are wrong, with or without a fused multiply-add."""
+        fused = (x.astype(np.float64) * self.gain + self.addend).astype(np.float32)
+        results = [np.floor(each) for each in (fused, x * self.gain + self.addend)]
+        if self.second is not None:
+            results = [np.rint(each * self.second) for each in results]
+        first, second = (np.clip(each, *limits) != expected for each in results)
+        return np.asarray((first | second).sum(-1))
+
+
+def tune_affine(
+    exact: FixedPoint, form: FloatAffine, lowest: Array, highest: Array, limits: tuple[int, int]
+) -> tuple[FloatAffine, bool]:
+    """Moves the last bits of `form` so that it misplaces the fewest edges of `exact`. Tells whether it misplaces none.
+
+    It has too few choices to be proved as often as a `FloatScaling`. The arrays are as for `prove_scaling`.
+    """
+    points, expected = _deciding_points(exact, lowest, highest, limits)
+    x = points.astype(np.float32)
+    misses = form.misses(x, expected, limits)
+    rows = np.flatnonzero(misses)
+    x, expected, second = x[rows], expected[rows], None if form.second is None else form.second[rows]
+    # The inputs that come nearest to a tie choose among the candidates, and all inputs then judge that choice.
+    real = points[rows] * exact.ratio[rows] + np.sign(x) * (exact.away * 0.5**exact.shift)[rows]
+    near = np.argsort(np.abs(real % 1 - 0.5), kind="stable")[:, :_NEAREST]
+    ulps, shifts = (each.reshape(-1, 1, 1) for each in np.meshgrid(_outward(2), _outward(6)))
+    gains = form.gain[rows] + (ulps * np.spacing(form.gain[rows])).astype(np.float32)
+    addends = form.addend[rows] + (shifts * 2.0**-18 / (1 if second is None else second)).astype(np.float32)
+    samples = np.take_along_axis(x, near, 1), np.take_along_axis(expected, near, 1)
+    best = FloatAffine(gains, addends, second).misses(*samples, limits).argmin(0), np.arange(rows.size)
+    left = FloatAffine(gains[best], addends[best], second).misses(x, expected, limits)
+    is_better = left < misses[rows]
+    gain, addend, better = form.gain.copy(), form.addend.copy(), rows[is_better]
+    gain[better], addend[better] = gains[best][is_better], addends[best][is_better]
+    return FloatAffine(gain, addend, form.second), not left.any()
+
+
+def _outward(reach: int) -> list[int]:
+    """0, -1, 1, -2, 2, and so on."""
+    return sorted(range(-reach, reach + 1), key=abs)
+
+
 def prove_scaling(exact: FixedPoint, lowest: Array, highest: Array, limits: tuple[int, int]) -> FloatScaling | None:
     """A float form that equals `exact` from `lowest` to `highest` once both are clamped to `limits`, if one is found.
 
     Every array has one row for each channel, and one column. The inputs lie within int32.
     """
+    points, expected = _deciding_points(exact, lowest, highest, limits)
+    nudges: tuple[Nudge, ...] = ("none", "one")
+    if exact.away.any():
+        nudges = ("sign",) if expected.min() < 0 else ("one",)
+    found = (_search(exact, nudge, points.astype(np.float32), expected, limits) for nudge in nudges)
+    return next((form for form in found if form is not None), None)
+
+
+def _deciding_points(exact: FixedPoint, lowest: Array, highest: Array, limits: tuple[int, int]) -> tuple[Array, Array]:
+    """For each channel, the ends of its range and the inputs on both sides of each edge; and the results there."""
     first, last = (np.clip(exact.apply(end), *limits) for end in (lowest, highest))
     stairs = np.minimum(first + 1 + np.arange((last - first).max()), last)
     edges = exact.edges(stairs)
     points = np.clip(np.concatenate([lowest, highest, edges - 1, edges], 1), lowest, highest)
-    expected = np.clip(exact.apply(points), *limits).astype(np.float32)
-    nudges: tuple[Nudge, ...] = ("none", "one")
-    if exact.away.any():
-        nudges = ("sign",) if first.min() < 0 else ("one",)
-    found = (_search(exact, nudge, points.astype(np.float32), expected, limits) for nudge in nudges)
-    return next((form for form in found if form is not None), None)
+    return points, np.clip(exact.apply(points), *limits).astype(np.float32)
 
 
 def _search(

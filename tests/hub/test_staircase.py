@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bridge.hub.staircase import FixedPoint, prove_scaling, prove_sum
+from bridge.hub.staircase import FixedPoint, FloatAffine, prove_scaling, prove_sum, tune_affine
 
 
 def in_python(x, multiplier, shift, twice):
@@ -49,6 +49,19 @@ def test_a_proved_scaling_is_equal_for_every_input(twice):
             np.testing.assert_array_equal(np.clip(form.apply(x), *limits), np.clip(exact.apply(x), *limits))
             proved += 1
     assert proved >= 8
+
+
+def test_tuning_never_adds_a_miss_and_tells_when_none_is_left():
+    random, x, limits = np.random.default_rng(3), np.arange(-(2**16), 2**16), (-128, 127)
+    ends, verdicts = (np.full((2, 1), x[0]), np.full((2, 1), x[-1])), []
+    for _ in range(20):
+        exact = FixedPoint(random.integers(2**30, 2**31, (2, 1)), random.integers(38, 41, (2, 1)))
+        given = FloatAffine(np.float32(exact.ratio), np.full((2, 1), 0.5, np.float32))
+        tuned, is_equal = tune_affine(exact, given, *ends, limits)
+        before, after = (f.misses(np.float32(x), np.clip(exact.apply(x), *limits), limits) for f in (given, tuned))
+        assert (after <= before).all() and is_equal == (not after.any())
+        verdicts.append((not before.any(), is_equal))
+    assert {(False, True), (False, False)} <= set(verdicts)
 
 
 def test_stairs_that_float32_cannot_tell_apart_are_not_proved():

@@ -158,6 +158,39 @@ def test_large_integers_that_cancel_compare_or_wrap_are_refused(tmp_path, build)
         check(n.save(tmp_path), "ncnn")
 
 
+@pytest.mark.parametrize("kind", ["Add", "Sub"])
+def test_a_sum_that_may_wrap_around_is_refused_even_if_only_its_sign_is_read(tmp_path, kind):
+    """2^30 + 2^30 is negative in int32, and float32 holds both operands."""
+    n = Network()
+    total = n.op(kind, n.input(9, dtype=np.int32), n.input(9, dtype=np.int32))
+    n.op("Cast", n.op("Clip", total, np.int32(-1), np.int32(1)), to=1)
+    with pytest.raises(bridge.UnsupportedError, match="wrap around in int32"):
+        check(n.save(tmp_path), "ncnn")
+
+
+def test_clamped_operands_cannot_wrap_around(tmp_path):
+    n = Network()
+    x, y = (n.op("Clip", n.input(9, dtype=np.int32), np.int32(-999), np.int32(999)) for _ in "xy")
+    n.op("Cast", n.op("Add", x, y), to=1)
+    check(n.save(tmp_path), "ncnn", exact=True)
+
+
+def test_an_index_may_be_a_sum(tmp_path):
+    n = Network()
+    n.op("Gather", n.weights(300, 4), n.op("Add", n.input(9, dtype=np.int32), np.int32(2)))
+    check(n.save(tmp_path), "ncnn")
+
+
+@pytest.mark.parametrize("rounding", ["SINGLE_ROUND", "DOUBLE_ROUND"])
+@pytest.mark.parametrize(("ratio", "is_proved"), [(0.0123456, True), (1.23456e-5, False)])
+def test_only_an_unproved_rounding_gets_the_note_on_ties(tmp_path, rounding, ratio, is_proved):
+    random, s = np.random.default_rng(4), Sketch()
+    total = conv(s, random, s.input("int8", 1, 12, 12, 48), 0)
+    result = rescale(s, total, ratio * random.uniform(1, 2, 8), rounding=rounding)
+    conversion = check(saved(s.graph(result), tmp_path), "ncnn", exact=is_proved)
+    assert any("near a tie" in note for note in conversion.notes) != is_proved
+
+
 def test_a_negative_scale_keeps_its_saturation(tmp_path):
     n = Network()
     n.qdq(n.input(64), -0.25)

@@ -87,7 +87,10 @@ class Holder(Builder):
             held = self.of(x)
             stored = held.range - Range.point(held.offset)
             through = dtype if held.offset == less else max(dtype, float_for(stored, Range.point(held.offset - less)))
-            moved = self.offset(self.cast(held.value, through), held.offset - less)
+            value = held.value
+            if dtype_of(value).itemsize == 2:  # OpenVINO fails to load some graphs that cast int16 straight to float
+                value = self.cast(value, np.int32)
+            moved = self.offset(self.cast(value, through), held.offset - less)
             self._converted[x, dtype, less] = self.cast(moved, dtype)
         return self._converted[x, dtype, less]
 

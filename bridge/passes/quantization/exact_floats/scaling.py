@@ -38,17 +38,6 @@ _WIDEST_INPUT = 2**36  # times either piece, it stays whole in float64
 _LONGEST_CHAIN = 2  # of RESCALEs between an 8-bit tensor and a sum
 
 
-def _fixed_point(rescale: ir.Node) -> FixedPoint | None:
-    """None unless its numbers are constants that TOSA allows."""
-    multiplier, shift = map(data_of, rescale.inputs[1:])
-    if multiplier is None or shift is None or multiplier.min() < 0 or shift.min() < 1 or shift.max() > 62:
-        return None
-    multiplier, shift = np.broadcast_arrays(multiplier.astype(np.int64), shift.astype(np.int64))
-    if (multiplier == multiplier.flat[0]).all() and (shift == shift.flat[0]).all():
-        multiplier, shift = np.asarray(multiplier.flat[0]), np.asarray(shift.flat[0])
-    return FixedPoint(multiplier, shift, rescale.attributes.get_string("rounding") == "DOUBLE_ROUND")
-
-
 @HANDLERS.register("Rescale")
 def _rescale(
     b: Holder,
@@ -61,7 +50,7 @@ def _rescale(
     output_zp: int,
     rounding: str,
 ) -> Held | None:
-    exact, centred = _fixed_point(b.source), b.ranges.of(x) - Range.point(input_zp)
+    exact, centred = FixedPoint.of(b.source), b.ranges.of(x) - Range.point(input_zp)
     if exact is None or centred.span > _WIDEST_INPUT or dtype_of(b.result).itemsize > 4:
         return None
     if shape_of(x) != shape_of(b.result):
@@ -126,9 +115,8 @@ def _staircase(b: Holder, x: ir.Value, exact: FixedPoint, input_zp: int, output_
     axes = [axis for axis, size in enumerate(shape) if size > 1]
     if len(axes) > 1:
         return None
-    columns = FixedPoint(exact.multiplier.reshape(-1, 1), exact.shift.reshape(-1, 1), exact.rounds_twice)
     lowest, highest = _channel_ranges(b, x, shape) - input_zp
-    if (form := prove_scaling(columns, lowest, highest, _stair_limits(b, output_zp))) is None:
+    if (form := prove_scaling(exact.as_columns(), lowest, highest, _stair_limits(b, output_zp))) is None:
         return None
     # Divisions, since runtimes fold a Mul into the weights before it, or fuse it with the Add after it.
     centred = b.floats(x, FLOAT32, input_zp)
@@ -179,7 +167,7 @@ def _rescaled_bytes(x: ir.Value, depth: int = _LONGEST_CHAIN) -> tuple[ir.Value,
         return x, np.arange(256) + limits_of(dtype_of(x))[0]
     if (node := producer(x, "Rescale")) is None or not depth or is_replaced(x):
         return None
-    exact, before = _fixed_point(node), _rescaled_bytes(inputs_of(node)[0], depth - 1)
+    exact, before = FixedPoint.of(node), _rescaled_bytes(inputs_of(node)[0], depth - 1)
     if exact is None or exact.shift.ndim or before is None or shape_of(before[0]) != shape_of(x):
         return None
     input_zp, output_zp = (node.attributes.get_int(name, 0) for name in ("input_zp", "output_zp"))

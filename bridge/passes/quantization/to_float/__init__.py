@@ -86,7 +86,7 @@ def to_float(hub: Hub, *, rounds: bool) -> None:
             float_output(b, hub, index)
     results = [b.emulated[value] for node in nodes for value in node.outputs]
     hub.holds_integers |= bool(results) and (rounds or not any(ints.is_quantized for ints in results))
-    if any(ints.is_quantized for ints in results):
+    if any(ints.is_quantized for ints in results) and (b.may_flip or not rounds):
         hub.note(_NEAR_TIES if rounds else _UNROUNDED)
     _finish(hub, b, nodes, inputs)
 

@@ -9,9 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
+from bridge.hub import kinds
 from bridge.hub.composites.resize import grid_resize, grids_of, image_size
 from bridge.hub.ranges import weight_gain
-from bridge.hub.values import axes_of, data_of, dtype_of, scalar_of, shape_of, static_sizes
+from bridge.hub.values import axes_of, data_of, dtype_of, scalar_of, shape_of, sole_consumer, static_sizes
 from bridge.passes.quantization.to_float.emulation import (
     HANDLERS,
     ROUNDING,
@@ -38,11 +39,25 @@ def wrapped(b: IntEmulator, ints: EmulatedInt, dtype: np.dtype) -> EmulatedInt:
 
 
 def _in_result_type(b: IntEmulator, ints: EmulatedInt) -> EmulatedInt:
-    """A signed sum that overflows 32 bits has no defined result."""
+    """A sum, wrapped as its type does. Where the source leaves a signed overflow undefined, there is none."""
     dtype = dtype_of(b.result)
     if dtype.itemsize < 4 or dtype.kind == "u":
         return wrapped(b, ints, dtype)
-    return replace(ints, range=ints.range.clipped(type_range(dtype)))
+    limits = type_range(dtype)
+    if b.semantics.overflow != "undefined" and not ints.range.within(limits) and not _only_indexes(b.result, ints):
+        raise UnsupportedError(
+            f"its integers may wrap around in {dtype}, far past the 24 bits that float32 keeps; clamp its operands"
+        )
+    return replace(ints, range=ints.range.clipped(limits))
+
+
+def _only_indexes(x: ir.Value, ints: EmulatedInt) -> bool:
+    """Whether `x` is only an index, and so far out of range where it wraps around that the source fails too."""
+    if ints.span > 1.5 * type_range(dtype_of(x)).span:
+        return False
+    while (node := sole_consumer(x, *kinds.REARRANGING)) is not None and node.inputs[0] is x:
+        x = node.outputs[0]
+    return not x.is_graph_output() and all(use.node.op_type.startswith("Gather") and use.idx for use in x.uses())
 
 
 def _number(b: IntEmulator, x: ir.Value, y: ir.Value) -> float | None:

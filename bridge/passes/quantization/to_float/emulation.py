@@ -106,6 +106,7 @@ class IntEmulator(Builder):
         super().__init__(graph, Origin("interface", "input"), next(iter(graph), None))
         self.rounds = rounds
         self.emulated: dict[ir.Value, EmulatedInt] = {}
+        self.may_flip = False  # some rounding is not proved to be the source's
 
     def visit(self, node: ir.Node) -> None:
         self.stand_for(node)
@@ -201,6 +202,7 @@ class IntEmulator(Builder):
     def assign(self, x: ir.Value, ints: EmulatedInt) -> None:
         """Records the emulation of `x`. It takes over the mark of `x`, if it is near enough to be compared."""
         mark = mark_of(x)
+        self.may_flip |= bool(ints.steps) or not ints.is_exact
         is_comparable = ints.is_exact or (ints.steps and not ints.error)
         if mark is not None and is_comparable and ints.value.producer() is not None:
             zero_point, scale = mark.zero_point + ints.offset / mark.scale, mark.scale / ints.scale

@@ -3,23 +3,26 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
+from bridge.hub import kinds
 from bridge.hub.composites.floats import lookup
 from bridge.hub.composites.scaling import tabulated
 from bridge.hub.marks import set_mark
 from bridge.hub.quantized import Affine, affine_of
 from bridge.hub.ranges import UNBOUNDED, Range
+from bridge.hub.staircase import FixedPoint, FloatAffine, tune_affine
 from bridge.hub.values import (
     clip_limits,
     constant,
     data_of,
     dtype_of,
+    inputs_of,
     is_float,
     producer,
     rank_of,
@@ -74,16 +77,20 @@ def _scaled(
         unrounded = _unrounded(b, ints, ratio, result, (0, math.inf))
         return b.clip(replace(unrounded, error=error + 0.75), limits).plus(zero_point)
     require_near(result)
+    steps = math.ceil(error + 0.75)
     if not b.rounds:
         scales = (1, 1) if producer(ints.value, "Add") else _LAZY_SCALES  # a weighted sum takes a factor for free
         # Always, since the Clip also gives it a value of its own to mark.
         result = b.clip(_unrounded(b, ints, ratio, result, scales), limits, always=True)
     else:
         never_negative = max(limits.low, bounds.low) >= 0
-        value, kind = _before_rounding(b, ints, ratio, np.asarray(extra_bits), never_negative=never_negative)
+        form = _float_rounding(ratio, np.asarray(extra_bits), never_negative=never_negative)
+        form, is_proved = _tuned(b, ints, form, limits)
+        value, kind = _before_rounding(b, ints, form)
         result = b.clip(replace(result, value=value), limits)
         result = replace(result, value=b.op(kind, result.value), is_whole=True)
-    return replace(result, error=0.0, steps=max(ints.steps, math.ceil(error + 0.75))).plus(zero_point)
+        steps = 0 if is_proved else steps
+    return replace(result, error=0.0, steps=max(ints.steps, steps)).plus(zero_point)
 
 
 def _is_one_factor(ratio: np.ndarray) -> bool:
@@ -102,20 +109,59 @@ def _unrounded(
     return replace(like, value=b.linear(lazy, 1, -lazy.offset), offset=lazy.offset)
 
 
-def _before_rounding(
-    b: IntEmulator, ints: EmulatedInt, ratio: np.ndarray, extra_bits: np.ndarray, *, never_negative: bool
-) -> tuple[ir.Value, str]:
-    """The value to round, and the operator that does it."""
+class _Rounding(NamedTuple):
+    """`x * gain`, then `floor` of that plus `addend`, then `round` of that times `second`. None leaves a part out."""
+
+    gain: np.ndarray
+    addend: np.ndarray | None
+    second: np.ndarray | None
+
+
+def _float_rounding(ratio: np.ndarray, extra_bits: np.ndarray, *, never_negative: bool) -> _Rounding:
     rounded = ratio.astype(np.float32)
     if not (never_negative or extra_bits.any()) and ((ratio > rounded) & (np.frexp(rounded)[0] == 0.5)).all():
         # Just above a power of two, by less than float32 holds: that takes negative ties downward.
-        return b.op("Mul", b.linear(ints, rounded), _AWAY), "Round"
+        return _Rounding(rounded, None, np.asarray(_AWAY))
     if never_negative or not extra_bits.any():
-        return b.linear(ints, ratio, 0.5 + (extra_bits > 0) * 0.5 ** (extra_bits + 1)), "Floor"
+        return _Rounding(ratio, 0.5 + (extra_bits > 0) * 0.5 ** (extra_bits + 1), None)
     if extra_bits.min() > _FINEST_FIRST_ROUNDING:
-        return b.linear(ints, ratio * _AWAY), "Round"
-    finer = b.op("Floor", b.linear(ints, ratio * 2.0**extra_bits, 0.5))
-    return b.linear(EmulatedInt(finer, ints.range), 0.5**extra_bits * _AWAY), "Round"
+        return _Rounding(ratio * _AWAY, None, np.ones(()))
+    return _Rounding(ratio * 2.0**extra_bits, np.asarray(0.5), 0.5**extra_bits * _AWAY)
+
+
+def _tuned(b: IntEmulator, ints: EmulatedInt, form: _Rounding, limits: Range) -> tuple[_Rounding, bool]:
+    """The rounding of a layer's sums to 8 bits, with the best last bits, and whether it is proved exact."""
+    exact = FixedPoint.of(b.source) if b.source.op_type == "Rescale" else None
+    if exact is None or form.addend is None or dtype_of(b.result).itemsize > 1 or ints.span > 2**31:
+        return form, False
+    if (ints.scale, ints.offset) != (1, 0) or not _comes_from_layer(ints.value):
+        return form, False
+
+    def column(numbers: np.ndarray) -> np.ndarray:
+        numbers = numbers if exact.shift.ndim else numbers.flat[0]
+        return np.broadcast_to(numbers, exact.shift.shape).astype(np.float32).reshape(-1, 1)
+
+    given = FloatAffine(column(form.gain), column(form.addend), None if form.second is None else column(form.second))
+    lowest, highest = (np.full(given.gain.shape, int(end)) for end in (ints.range.low, ints.range.high))
+    best, is_equal = tune_affine(exact.as_columns(), given, lowest, highest, (int(limits.low), int(limits.high)))
+    gain, addend = (each.reshape(exact.shift.shape) for each in (best.gain, best.addend))
+    return _Rounding(gain, addend, form.second), is_equal and ints.is_exact
+
+
+def _comes_from_layer(value: ir.Value) -> bool:
+    """Whether a convolution or a matrix product computes it. A later pass may merge other arithmetic with a factor."""
+    while (node := producer(value, *kinds.REARRANGING)) is not None:
+        value = inputs_of(node)[0]
+    return producer(value, "Conv", "ConvTranspose", "MatMul") is not None
+
+
+def _before_rounding(b: IntEmulator, ints: EmulatedInt, form: _Rounding) -> tuple[ir.Value, str]:
+    """The value to round, and the operator that does it."""
+    value = b.linear(ints, form.gain, 0 if form.addend is None else form.addend)
+    if form.second is None:
+        return value, "Floor"
+    finer = value if form.addend is None else b.op("Floor", value)
+    return b.linear(EmulatedInt(finer, ints.range), form.second), "Round"
 
 
 @HANDLERS.register("Rescale")
