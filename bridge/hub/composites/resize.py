@@ -10,7 +10,7 @@ from bridge.hub.builder import Builder
 from bridge.hub.composites.expansions import EXPANSIONS
 from bridge.hub.composites.linear import accumulator_of
 from bridge.hub.resize_grid import ResizedAxis
-from bridge.hub.values import constant, dtype_of, is_float, shape_of, static_sizes
+from bridge.hub.values import constant, dtype_of, is_float, rank_of, shape_of, static_sizes
 
 
 @dataclass(frozen=True)
@@ -101,11 +101,16 @@ def _grid_resize(b: Builder, x: ir.Value, *, mode: str, **fields: Sequence[int])
     dtype = dtype_of(x)
     x = b.cast(x, np.float32 if is_float(dtype) else accumulator_of(x))
     for axis, (grid, length) in axes:
-        index, share = np.divmod(grid.positions(), grid.unit)
-        parts = []
-        for neighbour, weight in ((index, grid.unit - share), (index + 1, share)):
-            weight = (weight / grid.unit if is_float(dtype) else weight).reshape([-1] + [1] * (len(axes) + 1 - axis))
-            picked = b.op("Gather", x, np.clip(neighbour, 0, length - 1), axis=axis)
-            parts.append(b.op("Mul", picked, constant(weight, dtype_of(x))))
-        x = b.op("Add", *parts)
+        x = interpolate(b, x, axis, grid, length, divides=is_float(dtype))
     return b.cast(x, dtype) if is_float(dtype) else x
+
+
+def interpolate(b: Builder, x: ir.Value, axis: int, grid: Grid, length: int, *, divides: bool) -> ir.Value:
+    """Resizes one axis linearly. Unless it `divides`, the result is scaled by the grid's unit."""
+    index, share = np.divmod(grid.positions(), grid.unit)
+    parts = []
+    for neighbour, weight in ((index, grid.unit - share), (index + 1, share)):
+        weight = (weight / grid.unit if divides else weight).reshape([-1] + [1] * (rank_of(x) - 1 - axis))
+        picked = b.op("Gather", x, np.clip(neighbour, 0, length - 1), axis=axis)
+        parts.append(b.op("Mul", picked, constant(weight, dtype_of(x))))
+    return b.op("Add", *parts)

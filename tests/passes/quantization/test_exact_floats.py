@@ -39,10 +39,12 @@ def in_onnxruntime(model, inputs, optimize):
     return session.run(None, {each.name: x for each, x in zip(session.get_inputs(), inputs, strict=True)})
 
 
-def in_openvino(model, inputs, precision="f32"):
+def in_openvino(model, inputs):
     sys.modules["openvino_telemetry"] = None  # or importing OpenVINO reports to its makers
-    core = pytest.importorskip("openvino").Core()
-    compiled = core.compile_model(core.read_model(model), "CPU", {"INFERENCE_PRECISION_HINT": precision})
+    import openvino
+
+    core = openvino.Core()
+    compiled = core.compile_model(core.read_model(model), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     return list(compiled(inputs).values())
 
 
@@ -88,7 +90,7 @@ def sums_of_all_bytes(random):
         )
         results.append(rescale(s, s.op(kind, *terms), total, zeros=(0, -20)))
     product = s.op("MUL", rescale(s, x, 1, "int32", (9, 0)), rescale(s, y, 1, "int32", (-128, 0)), const([0], "int8"))
-    results.append(rescale(s, product, 0.00391))
+    results += [rescale(s, product, 0.00391), s.op("INTDIV", product, const([[7]], "int32"))]
     return s.graph(*results), list(map(np.ascontiguousarray, np.meshgrid(BYTES, BYTES)))
 
 
@@ -121,14 +123,15 @@ def layers(random):
 
 
 def words(random):
-    """Their sums pass 2^24, and the last 2^31."""
+    """Their sums pass 2^24, and those of the MATMUL may pass 2^36."""
     s, zero = Sketch(), const([0], "int16")
-    x, rows = s.input("int16", 1, 6, 6, 16), s.input("int16", 1, 30, 64)
+    x, rows = s.input("int16", 1, 66, 3, 128), s.input("int16", 1, 30, 512)
     window = {"pad": (1,) * 4, "stride": (1, 1), "dilation": (1, 1), "local_bound": False, "acc_type": DType.INT48}
-    kernel, bias = const(random.integers(-127, 128, (4, 3, 3, 16)), "int8"), const([5, -(2**20), 0, 9], "int48")
+    kernel, bias = const(random.integers(-127, 128, (4, 3, 3, 128)), "int8"), const([5, -(2**20), 0, 9], "int48")
     sums = [
-        (s.op("CONV2D", x, kernel, bias, zero, const([0], "int8"), to="int48", **window), 25),
-        (s.op("MATMUL", rows, const(spread(random, "int16", 1, 64, 30), "int16"), zero, zero, to="int48"), 34),
+        (s.op("CONV2D", x, kernel, bias, zero, const([0], "int8"), to="int48", **window), 27),
+        (s.op("MATMUL", rows, const(spread(random, "int16", 1, 512, 30), "int16"), zero, zero, to="int48"), 35),
+        (s.op("RESIZE", x, shape(2, 1, 64, 31), shape(0, 0), shape(0, -4), to="int48", mode="BILINEAR"), 22),
     ]
     flags = RESCALING | {"scale32": False}
     results = [

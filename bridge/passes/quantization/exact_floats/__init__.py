@@ -32,7 +32,9 @@ from bridge.passes.quantization.exact_floats.holding import (
 __all__ = ["arithmetic", "in_exact_floats", "linear", "scaling"]
 
 # Other operators follow only where an operand is held already, so that plain integer arithmetic stays as it is.
-_QUANTIZED = frozenset({"IntAveragePool", "IntConv", "IntConvTranspose", "IntMatMul", "MulShift", "Rescale", "Table"})
+_QUANTIZED = frozenset(
+    {"GridResize", "IntAveragePool", "IntConv", "IntConvTranspose", "IntMatMul", "MulShift", "Rescale", "Table"}
+)
 
 
 def in_exact_floats(hub: Hub) -> None:

@@ -99,13 +99,23 @@ def _operands(b: Holder, bounds: Range | None, *operands: ir.Value) -> list[ir.V
     return [b.floats(x, float_for(*ranges)) for x in operands]
 
 
-@HANDLERS.register("Abs", "Add", "Max", "Min", "Mul", "Neg", "Sub")
+@HANDLERS.register("Abs", "Add", "Max", "Min", "Mul", "Neg", "Sign", "Sub")
 def _elementwise(b: Holder, *operands: ir.Value) -> Held | None:
     kind, bounds = b.source.op_type, b.result_range()
     if bounds is None or (floats := _operands(b, bounds, *operands)) is None:
         return None
     value = b.op(kind, *floats)
     return b.wrapped(value, bounds) if kind == "Mul" else in_result_type(b, value, bounds)
+
+
+@HANDLERS.register("Div")
+def _divide(b: Holder, x: ir.Value, divisor: ir.Value) -> Held | None:
+    """Toward zero. The half keeps a whole quotient whole in a runtime that multiplies by the reciprocal."""
+    if not b.ranges.of(divisor).within(Range(1, 2**31)) or (bounds := b.result_range()) is None:
+        return None
+    value = b.floats(x, FLOAT64)
+    size = b.op("Floor", b.op("Div", b.op("Add", b.op("Abs", value), 0.5), b.floats(divisor, FLOAT64)))
+    return Held(b.op("Mul", size, b.op("Clip", value, -1, 1)), bounds)
 
 
 @HANDLERS.register("ReduceSum")

@@ -1,7 +1,7 @@
 """Convolutions, matrix products and averages. A float32 sum of whole numbers is exact in any order below 2**24."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub.composites.linear import window_counts
-from bridge.hub.composites.resize import Grid, grid_composite, grids_of, image_size
+from bridge.hub.composites.resize import Grid, grid_composite, grids_of, image_size, interpolate
 from bridge.hub.ranges import Range, weight_gain
 from bridge.hub.values import FLOAT32, data_of, dtype_of, rank_of, shape_of, static_sizes
 from bridge.passes.quantization.exact_floats.holding import (
@@ -22,6 +22,7 @@ from bridge.passes.quantization.exact_floats.holding import (
     float_for,
 )
 
+_FEWEST_BITS = 4  # with fewer, an int16 image would take more than four convolutions
 _LONGEST_RESIZED = 64  # pixels along an axis; the products grow with its square
 _AWAY = 1 + 2.0**-44  # makes Round take a tie away from zero, and moves no other mean across one
 
@@ -64,17 +65,25 @@ def _conv(
     image, kernel = b.floats(x, FLOAT32, input_zp), b.floats(weight, FLOAT32, weight_zp)
     if fits:
         return Held(b.op(kind, image, kernel, None if bias is None else b.floats(bias, FLOAT32), **window), bounds)
-    may_wrap = not bounds.within(Range.of_type(dtype_of(b.result)))
-    if 256 * gain > WHOLE_IN_FLOAT32 or bounds.span >= WHOLE_IN_FLOAT64 or may_wrap:
+    bits = int(WHOLE_IN_FLOAT32 // max(gain, 1)).bit_length() - 1  # of the image that one convolution can take
+    if bits < _FEWEST_BITS or bounds.span >= WHOLE_IN_FLOAT64 or not bounds.within(Range.of_type(dtype_of(b.result))):
         return None
-    # The high and the low bytes of the image are convolved apart.
-    high = b.op("Floor", b.op("Mul", image, 1 / 256))
-    low = b.op("Sub", image, b.op("Mul", high, 256))
-    upper, lower = (b.cast(b.op(kind, half, kernel, **window), FLOAT64) for half in (high, low))
-    total = b.op("Add", b.op("Mul", upper, 256), lower)
+    digits = _digits(b, image, (b.ranges.of(x) - Range.point(input_zp)).span, 2**bits)
+    *lower, total = (b.cast(b.op(kind, digit, kernel, **window), FLOAT64) for digit in digits)
+    for part in reversed(lower):
+        total = b.op("Add", b.op("Mul", total, 2**bits), part)
     if bias is not None:
         total = b.op("Add", total, b.reshape(b.floats(bias, FLOAT64), along_channels))
     return Held(total, bounds)
+
+
+def _digits(b: Holder, x: ir.Value, span: float, base: int) -> Iterator[ir.Value]:
+    """The digits of `x`, lowest first. The last has the sign, and none is larger than `base`."""
+    while span > base:
+        rest = b.op("Floor", b.op("Mul", x, 1 / base))
+        yield b.op("Sub", x, b.op("Mul", rest, base))
+        x, span = rest, span / base
+    yield x
 
 
 @HANDLERS.register("IntMatMul")
@@ -100,18 +109,22 @@ def _widened_at_load(b: Holder, weight: ir.Value, zero_point: int) -> ir.Value:
 
 @HANDLERS.register("GridResize")
 def _grid_resize(b: Holder, x: ir.Value, *, mode: str, **fields: Sequence[int]) -> Held | None:
-    """A small image is interpolated by two matrix products, since onnxruntime gathers along a last axis slowly."""
     grids, lengths = grids_of(**fields), image_size(x)
     if mode == "nearest":
         held = b.of(x)
         return replace(held, value=grid_composite(b, held.value, grids, mode))
     bounds = b.ranges.of(x) * Range.point(math.prod(fields["units"]))
-    is_small = len(grids) == 2 and max(lengths) <= _LONGEST_RESIZED and max(fields["sizes"]) <= 16 * _LONGEST_RESIZED
-    if not (is_small and bounds.within(Range.of_type(dtype_of(b.result))) and bounds.span < WHOLE_IN_FLOAT64):
+    if not bounds.within(Range.of_type(dtype_of(b.result))) or bounds.span >= WHOLE_IN_FLOAT64:
         return None
     dtype = float_for(bounds, Range.point(max(fields["units"])))
-    rows, columns = (_shares(grid, length).astype(dtype) for grid, length in zip(grids, lengths, strict=True))
-    return Held(_unfused(b, b.op("MatMul", rows, b.op("MatMul", b.floats(x, dtype), columns.T))), bounds)
+    value, axes = b.floats(x, dtype), list(zip(grids, lengths, strict=True))
+    # onnxruntime gathers slowly along a last axis. So a small image takes matrix products, and a large one that first.
+    if len(axes) == 2 and max(lengths) <= _LONGEST_RESIZED and max(fields["sizes"]) <= 16 * _LONGEST_RESIZED:
+        rows, columns = (_shares(*axis).astype(dtype) for axis in axes)
+        return Held(_unfused(b, b.op("MatMul", rows, b.op("MatMul", value, columns.T))), bounds)
+    for axis, (grid, length) in reversed(list(enumerate(axes, 2))):
+        value = interpolate(b, value, axis, grid, length, divides=False)
+    return Held(value, bounds)
 
 
 def _shares(grid: Grid, length: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from bridge.hub.staircase import FixedPoint, prove_scaling, prove_sum
 from bridge.hub.values import (
     FLOAT32,
     clip_limits,
+    constant,
     data_of,
     dtype_of,
     input_at,
@@ -33,8 +34,8 @@ from bridge.passes.quantization.exact_floats.holding import (
     is_replaced,
 )
 
-_LOW_BITS = 16  # of a multiplier that is taken in two pieces
-_WIDEST_INPUT = 2**36  # times either piece, it stays whole in float64
+_LOW_BITS = 16  # of a factor that is taken in two parts
+_WIDEST_FACTOR = 2**36  # times either part, it stays whole in float64
 _LONGEST_CHAIN = 2  # of RESCALEs between an 8-bit tensor and a sum
 
 
@@ -51,9 +52,9 @@ def _rescale(
     rounding: str,
 ) -> Held | None:
     exact, centred = FixedPoint.of(b.source), b.ranges.of(x) - Range.point(input_zp)
-    if exact is None or centred.span > _WIDEST_INPUT or dtype_of(b.result).itemsize > 4:
+    if exact is None or centred.span * int(exact.multiplier.max()) > 2**62:
         return None
-    if shape_of(x) != shape_of(b.result):
+    if dtype_of(b.result).itemsize > 4 or shape_of(x) != shape_of(b.result):
         return None
     limits = Range.of_type(dtype_of(b.result))
     if (exact.ratio == 1).all():
@@ -84,13 +85,20 @@ def _in_float64(b: Holder, x: ir.Value, exact: FixedPoint, bounds: Range, limits
         value = b.op("Mul", x, exact.ratio)
     else:  # the product's low bits go first: they lie below the half that rounds, and cannot move the result
         piece = 1 << np.minimum(exact.shift - 1, _LOW_BITS)
-        high, low = np.divmod(exact.multiplier, piece)
-        carry = b.op("Floor", b.op("Mul", x, np.asarray(low / piece)))
-        value = b.op("Mul", b.op("Add", b.op("Mul", x, np.asarray(high, np.float64)), carry), np.asarray(piece * unit))
+        multiplier = constant(exact.multiplier, FLOAT64)
+        whole, split = (x, multiplier) if bounds.span <= _WIDEST_FACTOR else (multiplier, x)
+        value = b.op("Mul", _high_product(b, whole, split, piece), np.asarray(piece * unit))
     away = np.asarray(exact.away * unit)
     if away.any() and bounds.low < 0 and limits.low < 0:
         value, away = b.op("Add", value, b.op("Mul", b.op("Clip", x, -1, 1), away)), np.zeros(())
     return b.op("Floor", b.op("Add", value, np.asarray(0.5 + away)))
+
+
+def _high_product(b: Holder, x: ir.Value, y: ir.Value, piece: np.ndarray) -> ir.Value:
+    """`floor(x * y / piece)` for a power of two. float64 does not hold the product, so `y` goes in two parts."""
+    y = b.op("Mul", y, np.asarray(1 / piece))
+    high = b.op("Floor", y)
+    return b.op("Add", b.op("Mul", x, high), b.op("Floor", b.op("Mul", x, b.op("Sub", y, high))))
 
 
 def _stair_limits(b: Holder, output_zp: int) -> tuple[int, int]:
@@ -180,8 +188,6 @@ def _mul_shift(b: Holder, x: ir.Value, y: ir.Value, *, shift: int) -> Held | Non
     if bounds.span >= WHOLE_IN_FLOAT64 // 4 and not cannot_overflow(b):
         return None
     piece = 2.0 ** min(shift - 1, _LOW_BITS)
-    left, right = b.floats(x, FLOAT64), b.op("Mul", b.floats(y, FLOAT64), 1 / piece)
-    high = b.op("Floor", right)
-    carry = b.op("Floor", b.op("Mul", left, b.op("Sub", right, high)))
-    value = b.op("Mul", b.op("Add", b.op("Mul", left, high), carry), piece * 0.5**shift)
+    product = _high_product(b, b.floats(x, FLOAT64), b.floats(y, FLOAT64), np.asarray(piece))
+    value = b.op("Mul", product, piece * 0.5**shift)
     return in_result_type(b, b.op("Floor", b.op("Add", value, 0.5)), bounds)
