@@ -75,6 +75,25 @@ def test_a_limit_that_the_file_does_not_reach_is_caught(tmp_path):
     assert bridge.verify(n.save(tmp_path), written(tmp_path, layers, *ports, size_limits={"n": 300})).differs
 
 
+def test_a_window_is_not_tried_on_a_smaller_image(tmp_path):
+    """onnxruntime gives a row there, where ONNX has none."""
+    n = Network()
+    n.op("MaxPool", n.op("Relu", n.input(1, 2, "h", "w")), kernel_shape=[3, 3], strides=[3, 3])
+    layers = ["Input in0 0 1 in0", "ReLU r 1 1 in0 a", "Pooling p 1 1 a out0 1=3 2=3 5=1"]
+    ports = [entry("x0", "in0", [1, 2, "h", "w"])], entry("y", "out0", [1, 2, None, None])
+    report = bridge.verify(n.save(tmp_path), written(tmp_path, layers, *ports))
+    assert report.passed and min(sizes(report)) == (4, 8)
+
+
+def test_two_axes_of_one_name_get_unequal_sizes(tmp_path):
+    n = Network()
+    n.op("Relu", n.input(1, 2, "any", "any"))
+    ports = [entry("x0", "in0", [1, 2, "h", "w"])], entry("y", "out0", [1, 2, "h", "w"])
+    assert (45, 59) in sizes(
+        bridge.verify(n.save(tmp_path), written(tmp_path, ["Input in0 0 1 in0", "ReLU r 1 1 in0 out0"], *ports))
+    )
+
+
 def test_run_and_inspect_take_the_sizes_of_the_user(tmp_path):
     _, param = pair(tmp_path, size_limits={"w": 20})
     assert bridge.run(param, input_shapes={"x0": (1, 2, 3, 20)}).samples[0]["y"].shape == (1, 2, 60)

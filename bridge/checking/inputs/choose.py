@@ -235,7 +235,9 @@ class _Chooser:
         raise self._no_inputs()
 
     def _accepts(self, style: Style, shapes: Shapes) -> bool:
-        return all(self._attempt([self._generator.sample(style, shapes)]))
+        sample = self._generator.sample(style, shapes)
+        [run] = self._attempt([sample])
+        return run is not None and not (self._bounds and is_degenerate(sample, run, self._runner, self._hub))
 
     def add_sizes(self, found: InputSet) -> None:
         """Adds the first sample's values at more sizes: a second value for each open size, the least, and the limits.
@@ -318,7 +320,11 @@ def _shapes_of(sample: Sample) -> Shapes:
 
 
 def _shown(sets: Iterable[Shapes]) -> str:
-    return "; ".join(", ".join(map(show, shapes)) for shapes in sets)
+    def listed(shapes: Shapes) -> str:
+        runs = [(show(shape), len(list(equal))) for shape, equal in itertools.groupby(shapes)]
+        return ", ".join(f"{count} times {text}" if count > 2 else ", ".join([text] * count) for text, count in runs)
+
+    return "; ".join(map(listed, sets))
 
 
 def _repeated(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

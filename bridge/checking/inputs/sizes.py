@@ -24,7 +24,8 @@ Shapes = tuple[tuple[int, ...], ...]  # one for each input
 # The size of the first name, and how much larger each next one is. They suit, in turn: strided networks, short
 # sequences, audio, windows of 7, patches of 14, and whatever takes little.
 _EVEN = ((64, 32), (12, 4), (4000, 320), (224, 224), (56, 28), (512, 64), (16000, 320), (2, 2), (1, 0))
-_ODD = ((45, 14), (9, 4), (4001, 2), (225, 2), (3, 2))
+_ODD = ((45, 14), (63, 32), (9, 4), (4001, 2), (225, 2), (3, 2))
+_MOST_SHRINKING = 8
 _SMALL = ((1, 0), (2, 1), (4, 4), (8, 8), (32, 0))
 _LARGEST_LIMIT_TRIED = 1024  # attention takes the square of it
 _MOST_LIMITS_TRIED = 2
@@ -53,6 +54,7 @@ class Sizes:
         self, ports: Sequence[Port], roles: Sequence[Role], hub: Hub | None, bounds: Sequence[SizeBounds] = ()
     ) -> None:
         self._ports, self._bounds = ports, bounds
+        self._are_checked = hub is not None  # ncnn does not reject sizes that do not fit each other
         self._tried: set[Shapes] = set()
         self._names = [_names(port, hub, index) for index, port in enumerate(ports)]
         if bounds:  # to an ncnn file, two axes of one input are never one size
@@ -87,9 +89,13 @@ class Sizes:
 
         found = first_accepted(_EVEN, 2)
         if count > len(found):
-            found += first_accepted(_ODD, 3)
+            # Far below the first sizes, a network with strides takes whatever shrinks to one pixel.
+            sizes = self._free_sizes(found[0]).values() if found else ()
+            found += first_accepted([each for each in _ODD if _MOST_SHRINKING * each[0] >= min(sizes, default=0)], 3)
         if count > len(found):
             found += first_accepted([(first + increment, increment) for first, increment in _EVEN], 4)
+        if count > len(found):
+            found += first_accepted(_ODD, 3)
         return found
 
     def extremes(self, accepts: Callable[[Shapes], bool], usual: Shapes) -> list[Shapes]:
@@ -97,17 +103,20 @@ class Sizes:
         found = self._first_accepted((x for start in _SMALL for x in self._proposals(*start, batch=1)), accepts)
         found += self._first_accepted(self._shapes(self._first_steps()), accepts)
         limits: dict[str, int] = {}
-        sizes: dict[str, int] = {}
-        for index, (names, shape) in enumerate(zip(self._names, usual, strict=True)):
+        sizes = self._free_sizes(usual) | dict.fromkeys(self._batches, 1)
+        for index, names in enumerate(self._names):
             for axis, name in enumerate(names):
-                if name in self._free or name in self._batches:
-                    sizes[name] = shape[axis]
+                if name in sizes:
                     for limit in filter(None, (each.limit_at(index, axis) for each in self._bounds)):
                         limits[name] = min(limit, limits.get(name, limit))
         low = [(name, limit) for name, limit in limits.items() if limit <= _LARGEST_LIMIT_TRIED]
         for name, limit in low[:_MOST_LIMITS_TRIED]:
             found += self._first_accepted(self._shapes([sizes | {name: limit}]), accepts)
         return found
+
+    def _free_sizes(self, shapes: Shapes) -> dict[str, int]:
+        named = zip(itertools.chain(*self._names), itertools.chain(*shapes), strict=True)
+        return {name: size for name, size in named if name in self._free}
 
     def _first_steps(self) -> Iterator[dict[str, int]]:
         """Sizes with empty caches, and with masks that are as long as the new tokens."""
@@ -150,7 +159,8 @@ class Sizes:
     def _assignments(self, first: int, increment: int) -> Iterator[dict[str, int]]:
         """A size for each name: from those that show the most, all different, to those that the most models take."""
         free = self._free
-        yield dict(zip(free, itertools.count(first, increment)))
+        if self._are_checked:
+            yield dict(zip(free, itertools.count(first, increment)))
         likenesses = dict.fromkeys(each.likeness for each in free.values() if not each.is_mask)
         by_likeness = dict(zip(likenesses, itertools.count(first, increment)))
         alike = {name: by_likeness.get(each.likeness, first) for name, each in free.items()}
