@@ -17,7 +17,15 @@ import bridge
 from bridge import progress
 from bridge.errors import BridgeError, UncheckedError, UnsupportedError, UsageError, VerificationError
 from bridge.interruption import interruptible
-from bridge.options import LAYOUTS, QUANT_MODES, RELATIVE_LAYOUTS, CheckOptions, InputShapes, refuse_unused
+from bridge.options import (
+    LAYOUTS,
+    QUANT_MODES,
+    RELATIVE_LAYOUTS,
+    CheckOptions,
+    InputShapes,
+    Quantizations,
+    refuse_unused,
+)
 
 _DIFFERS, _INVALID, _UNSUPPORTED, _FAULT, _INTERRUPTED = 1, 2, 3, 4, 130
 
@@ -122,6 +130,22 @@ def _parse_shapes(context: click.Context, parameter: click.Parameter, texts: tup
     return dict(zip(names, shapes, strict=True)) if any(names) else shapes or None
 
 
+def _parse_quantizations(
+    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> Quantizations | None:
+    found = {}
+    for text in texts:
+        name, equals, pair = text.rpartition("=")
+        scale, _, zero_point = pair.partition(",")
+        if name in found:
+            raise click.BadParameter(f"{name!r} is given twice")
+        with contextlib.suppress(ValueError):
+            found[name] = float(scale), int(zero_point)
+        if not equals or name not in found:
+            raise click.BadParameter(f"{text!r} is not like NAME=0.0039216,-128")
+    return found or None
+
+
 def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
@@ -196,6 +220,13 @@ _checking = _options(
 )
 @click.option("--float-io", is_flag=True, help="ONNX takes and gives real numbers in place of quantized ones.")
 @click.option("--integer-io", is_flag=True, help="Leave out the steps that quantize inputs and dequantize outputs.")
+@click.option(
+    "--quantization",
+    multiple=True,
+    metavar="NAME=SCALE,ZERO_POINT",
+    callback=_parse_quantizations,
+    help="The real meaning of an integer input or output, which TOSA does not state. Repeat it for each.",
+)
 @click.option(
     "--opset",
     type=int,

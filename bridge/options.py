@@ -1,6 +1,7 @@
 """What the user asked for. Each field is a keyword of the Python API and a flag of the command line."""
 
 import math
+import numbers
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,7 +12,9 @@ from bridge.errors import UsageError
 
 PathLike = str | os.PathLike[str]
 InputShapes = Mapping[str, Sequence[int]] | Sequence[Sequence[int] | None]
+Quantizations = Mapping[str, tuple[float, int]]  # a scale and a zero point for each name
 
+_LEAST_SCALE, _MOST_SCALE = 1e-9, 1e9  # so that products and ratios of scales stay well inside float32
 _LONGEST_TIMEOUT = 1e6  # seconds
 _FOR_GENERATING = ("samples", "seed")
 _FOR_VERIFYING = (*_FOR_GENERATING, "inputs", "input_range", "atol", "rtol", "timeout", "layers")
@@ -35,6 +38,7 @@ class Options:
     layout: str = "source"
     float_io: bool = False
     integer_io: bool = False
+    quantization: Quantizations | None = None
     signature: str | None = None
     entry: str | None = None
     outputs: Sequence[str] | None = None
@@ -47,6 +51,8 @@ class Options:
         require_choice("layout", self.layout, LAYOUTS)
         if self.float_io and self.integer_io:
             raise UsageError("give --float-io or --integer-io, not both")
+        if self.quantization is not None:
+            _check_quantizations(self.quantization)
         if self.opset is not None and not (isinstance(self.opset, int) and self.opset in OPSETS):
             raise UsageError(f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {self.opset!r}")
         if self.ncnn_version is not None and (self.ncnn_release or "") < OLDEST_NCNN:
@@ -57,6 +63,19 @@ class Options:
         """The date of `ncnn_version`, which pip writes as 1.0.20240820."""
         found = re.fullmatch(r"(?:1\.0\.)?([0-9]{8})", str(self.ncnn_version))
         return found[1] if found else None
+
+
+def _check_quantizations(given: object) -> None:
+    if not isinstance(given, Mapping):
+        raise UsageError(f"quantization must map names to (scale, zero_point), and is {given!r}")
+    for name, pair in given.items():
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise UsageError(f"the quantization of {name!r} must be (scale, zero_point), not {pair!r}")
+        scale, zero_point = pair
+        if not isinstance(scale, numbers.Real) or not _LEAST_SCALE <= float(scale) <= _MOST_SCALE:
+            raise UsageError(f"the scale of {name!r} must be from {_LEAST_SCALE:g} to {_MOST_SCALE:g}, not {scale!r}")
+        if not isinstance(zero_point, numbers.Integral):
+            raise UsageError(f"the zero point of {name!r} must be an integer, not {zero_point!r}")
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,12 @@ def test_a_range_goes_with_pictures(tmp_path):
 @pytest.mark.parametrize(
     ("source", "to", "option", "cause"),
     [
-        (INT8, "onnx", {"float_io": True}, "'image' is int8, and the source states no single scale"),
+        (
+            INT8,
+            "onnx",
+            {"float_io": True},
+            "'image' is int8, and the source states no single scale.*--quantization image=",
+        ),
         (FLOAT, "onnx", {"integer_io": True}, "does not quantize 'image', 'probabilities'"),
         (FLOAT, "tosa", {"integer_io": True}, "does not quantize 'image', 'probabilities'"),
     ],

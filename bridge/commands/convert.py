@@ -19,9 +19,10 @@ from bridge.hub.model import Hub
 from bridge.hub.names import interface_names, with_distinct_names, with_interface_names
 from bridge.hub.tensors import Port
 from bridge.limits import limited_growth
-from bridge.options import CheckOptions, InputShapes, Options, PathLike, differing, refuse_unused
+from bridge.options import CheckOptions, InputShapes, Options, PathLike, Quantizations, differing, refuse_unused
 from bridge.passes.cutting import cut, suggest_cut
 from bridge.passes.dumping import Dumper
+from bridge.passes.quantization.given_scales import give_scales
 from bridge.passes.runner import run_passes
 from bridge.progress import announce
 
@@ -69,6 +70,7 @@ def convert(
     layout: str = "source",
     float_io: bool = False,
     integer_io: bool = False,
+    quantization: Quantizations | None = None,
     opset: int | None = None,
     ncnn_version: str | int | None = None,
     entry: str | None = None,
@@ -102,6 +104,7 @@ def convert(
         layout=layout,
         float_io=float_io,
         integer_io=integer_io,
+        quantization=quantization,
         opset=opset,
         ncnn_version=ncnn_version,
         entry=entry,
@@ -123,6 +126,8 @@ def convert(
     formats.check_selectors([origin], options)
     if options.outputs is not None:
         cut(hub, options.outputs)
+    if options.quantization:
+        give_scales(hub, options.quantization)
     applicability.check_quant(hub, options)
     options = target.with_defaults(options, origin)
     reference = pipelines.reference_of(hub, options) if verify else None

@@ -1,6 +1,7 @@
 """Gives a quantized model float inputs and outputs, or integer ones."""
 
 import dataclasses
+import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -59,9 +60,12 @@ def _require_scales(hub: Hub) -> None:
         is_only_cast = has_scales and neighbours <= {"Cast"}
         if neighbours & _QDQ or (port.dtype.itemsize <= 2 and not is_only_cast):
             lack = "has more than 16 bits" if port.quantization else "the source states no single scale for it"
+            way_out = "leave out --float-io, and convert the values in your program"
+            if not (port.quantization or port.bits or neighbours & _QDQ):
+                flag = shlex.join(["--quantization", f"{port.name}=SCALE,ZERO_POINT"])
+                way_out = f"state one with {flag}, or {way_out}"
             raise UsageError(
-                f"--float-io cannot be honoured: {port.name!r} is {port.dtype.name}, and {lack}; "
-                "leave out --float-io, and convert the values in your program"
+                f"--float-io cannot be honoured: {port.name!r} is {port.dtype.name}, and {lack}; {way_out}"
             )
 
 
