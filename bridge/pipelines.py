@@ -24,10 +24,10 @@ from bridge.passes.layout.transposes import choose_layouts
 from bridge.passes.newer_operators import express_newer_operators
 from bridge.passes.onnxruntime_gaps import suit_onnxruntime
 from bridge.passes.opset import replace_newer_operators, respell
+from bridge.passes.quantization.float_softmax import replace_integer_softmaxes
 from bridge.passes.quantization.io_types import float_interface, integer_interface
 from bridge.passes.quantization.qdq_pairs import pair_up
 from bridge.passes.quantization.to_float import is_quantized, to_float, without_rounding
-from bridge.passes.quantization.to_float.softmax import replace_integer_softmaxes
 from bridge.passes.quantization.to_integer import as_qdq, as_source, to_integer
 from bridge.passes.quantization.to_qdq import has_work, to_qdq
 from bridge.passes.runner import Pass, run_passes

@@ -3,7 +3,7 @@
 A source that computes in integers names its `IntegerKernel` in the semantics of the QuantizeLinear.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -13,7 +13,7 @@ from bridge.hub.builder import Builder
 from bridge.hub.fixed_point import round_away
 from bridge.hub.marks import mark_of
 from bridge.hub.model import Hub
-from bridge.hub.tensors import quantize_array
+from bridge.hub.tensors import ErrorBound, quantize_array
 from bridge.hub.values import FLOAT32, data_of, dtype_of, input_at, inputs_of, limits_of, rank_of, shape_of
 
 
@@ -106,16 +106,27 @@ def moved_positions(node: ir.Node) -> list[int]:
     return [0, 2] if node.op_type == "Pad" and input_at(node, 2) is not None else [0]
 
 
-def bound_outputs(hub: Hub) -> None:
-    """Gives each output the error bound of the tensors that it only rearranges, since those nodes may be dropped."""
+def bound_outputs(hub: Hub, *, with_states: bool = False) -> None:
+    """Gives each output the error bound of the tensors that it only rearranges, since those nodes may be dropped.
+
+    `with_states` does so for the new states too. No later call tightens theirs, so it is for a final form.
+    """
     for index, port in enumerate(hub.outputs):
-        value, marks = hub.graph.outputs[index], []
-        while (node := value.producer()) is not None:
-            if (mark := mark_of(value)) is not None:
-                marks.append(mark)
-            if node.op_type not in kinds.SELECTING:
-                break
-            value = inputs_of(node)[0]
-        steps = max((mark.bound.steps for mark in marks), default=0.0)
-        relative = max((mark.bound.relative for mark in marks), default=0.0)
-        hub.outputs[index] = port.with_bound(steps=steps, relative=relative)
+        bound = _selected_bound(hub.graph.outputs[index])
+        hub.outputs[index] = port.with_bound(steps=bound.steps, relative=bound.relative)
+    for index, value in enumerate(hub.graph.outputs[len(hub.outputs) :] if with_states else ()):
+        hub.states[index] = replace(hub.states[index], bound=_selected_bound(value))
+
+
+def _selected_bound(value: ir.Value) -> ErrorBound:
+    """The widest bound of `value` and of the tensors that it is selected from."""
+    bounds = []
+    while (node := value.producer()) is not None:
+        if (mark := mark_of(value)) is not None and mark.bound.is_approximate:
+            bounds.append(mark.bound)
+        if node.op_type not in kinds.SELECTING:
+            break
+        value = inputs_of(node)[0]
+    if not bounds:
+        return ErrorBound()
+    return ErrorBound(max(x.steps for x in bounds), max(x.share for x in bounds), max(x.relative for x in bounds))

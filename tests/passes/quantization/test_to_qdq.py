@@ -26,6 +26,7 @@ from bridge.passes.simplify import reshape_for_transpose
 from bridge.tosa.reading import read
 from tests.frontends.tosa.both import reference, saved, spread
 from tests.harness import MODELS
+from tests.networks import Network
 from tests.passes.harness import _as_onnx, _run, model_of
 from tests.tosa.graphs import NAN, RESCALING, Sketch, const, shape
 
@@ -513,6 +514,29 @@ def test_the_softmax_of_arms_converter_is_one_softmax(tmp_path):
     assert not [node.op_type for node in hub.graph if node.domain]
     image = spread(np.random.default_rng(0), "int8", *graph.main.inputs[0].shape)
     assert gaps(hub, graph, [image], tmp_path)[0].max() <= 8
+
+
+def own_softmax(folder, sizes, axis):
+    """An int8 softmax, as bridge writes it in TOSA."""
+    n = Network()
+    real = n.op("Softmax", n.op("DequantizeLinear", n.input(*sizes, dtype=np.int8), 0.07, np.int8(9)), axis=axis)
+    n.op("QuantizeLinear", real, 1 / 256, np.int8(-128))
+    return bridge.convert(n.save(folder), folder / "softmax.tosa", verify=False).files[0]
+
+
+@pytest.mark.parametrize(("sizes", "axis"), [((1, 10), 1), ((3, 5, 7), 2), ((2, 6, 3, 4), 1)])
+def test_bridges_own_softmax_is_one_softmax(tmp_path, sizes, axis):
+    source = own_softmax(tmp_path, sizes, axis)
+    assert computing(lifted(source)) == {"Softmax": 1}
+    for name, quant in (("model.onnx", "qdq"), ("model.param", "exact")):
+        assert bridge.convert(source, tmp_path / name, quant=quant).report.legs[1].outputs[0].worst <= 1
+
+
+def test_a_gather_from_another_table_is_no_softmax(tmp_path):
+    graph = read(own_softmax(tmp_path, (2, 10), 1).read_bytes())
+    table = next(op for op in graph.main.operators if op.kind == "GATHER").inputs[0]
+    table.data = table.data // np.where(np.arange(256) == 3, 2, 1).astype(np.int32).reshape(1, -1, 1)
+    assert "Softmax" not in computing(lifted(saved(graph, tmp_path)))
 
 
 @pytest.fixture

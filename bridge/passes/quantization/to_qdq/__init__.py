@@ -24,19 +24,17 @@ and its reciprocal in 8 or 16 bits, which saturate on data unlike the calibratio
 """
 
 from collections import defaultdict
-from dataclasses import replace
 
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.hub import kinds
 from bridge.hub.editing import walk
 from bridge.hub.marks import mark_of, marked_values
 from bridge.hub.model import Hub
 from bridge.hub.quantized import bound_outputs
 from bridge.hub.semantics import semantics_of
-from bridge.hub.values import inputs_of, origin_of, producer
-from bridge.passes.quantization.to_float.softmax import replace_integer_softmaxes
+from bridge.hub.values import origin_of
+from bridge.passes.quantization.float_softmax import replace_integer_softmaxes
 from bridge.passes.quantization.to_qdq.evaluation import Evaluator
 from bridge.passes.quantization.to_qdq.floats import lift_float_steps
 from bridge.passes.quantization.to_qdq.groups import ArithmeticGroup, arithmetic_group, ends_arithmetic
@@ -98,17 +96,7 @@ def _lift(hub: Hub, reasons: dict[ir.Node, str]) -> None:
         substitute(group.node, group.build(Writer(group.node, scales, dequantized)), group.bound)
     restore_unsigned(hub.graph)
     simplify(hub)
-    bound_outputs(hub)
-    _bound_states(hub)
-
-
-def _bound_states(hub: Hub) -> None:
-    """A new state may be as far off as the tensor that it only rearranges."""
-    for index, value in enumerate(hub.graph.outputs[len(hub.outputs) :]):
-        while mark_of(value) is None and (move := producer(value, *kinds.REARRANGING)) is not None:
-            value = inputs_of(move)[0]
-        if (mark := mark_of(value)) is not None and mark.bound.is_approximate:
-            hub.states[index] = replace(hub.states[index], bound=mark.bound)
+    bound_outputs(hub, with_states=True)
 
 
 def _find_groups(hub: Hub, reasons: dict[ir.Node, str]) -> list[Group]:

@@ -6,7 +6,7 @@ recognised by its outline alone, and then run: on probe inputs it must be within
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -18,6 +18,7 @@ from bridge.hub.editing import replace
 from bridge.hub.marks import mark_of, set_mark
 from bridge.hub.model import COMPOSITE_DOMAIN, Hub
 from bridge.hub.quantized import Affine, dequantize, quantize
+from bridge.hub.shapes import Shape
 from bridge.hub.values import (
     attributes_of,
     axes_of,
@@ -25,10 +26,13 @@ from bridge.hub.values import (
     data_of,
     dtype_of,
     inputs_of,
+    is_static,
     origin_of,
     producer,
     scalar_of,
     shape_of,
+    static_shape,
+    static_sizes,
 )
 
 _SHARES = Affine.of(1 / 256, -128, np.int8)
@@ -58,25 +62,37 @@ class _Chain:
 
 
 def _outline(maximum: ir.Node) -> _Chain | None:
-    """Elementwise operators on one int8 tensor, with a maximum and a sum along one axis, that nothing else reads."""
+    """Elementwise operators and lookups on one int8 tensor, with a maximum and a sum along one axis."""
     first, axes = producer(maximum.inputs[0], "Cast", "Rescale"), axes_of(maximum)
     if first is None or dtype_of(inputs_of(first)[0]) != np.int8 or not axes or len(axes) > 1:
         return None
+    whole = shape_of(first.outputs[0])
     nodes, inside, readers = [first], {first.outputs[0]}, [use.node for use in first.outputs[0].uses()]
     while dtype_of(nodes[-1].outputs[0]) != np.int8:
         ready = (n for n in readers if all(x in inside or data_of(x) is not None for x in inputs_of(n)))
-        if (node := next(ready, None)) is None or not _fits(node, axes) or len(nodes) > _LONGEST_CHAIN:
+        if (node := next(ready, None)) is None or not _fits(node, axes, whole) or len(nodes) > _LONGEST_CHAIN:
             return None
         nodes.append(node)
         inside.add(node.outputs[0])
         readers = [each for each in readers if each is not node] + [use.node for use in node.outputs[0].uses()]
-    length = shape_of(first.outputs[0])[axes[0]]
+    length = whole[axes[0]]
     has_one_sum = [node.op_type for node in nodes].count("ReduceSum") == 1
-    is_alike = shape_of(nodes[-1].outputs[0]) == shape_of(first.outputs[0])
-    return _Chain(nodes, axes[0], length) if length and has_one_sum and is_alike and _fits(first, axes) else None
+    is_alike = shape_of(nodes[-1].outputs[0]) == whole
+    if not (length and has_one_sum and is_alike and _fits(first, axes, whole)):
+        return None
+    return _Chain(nodes, axes[0], length)
 
 
-def _fits(node: ir.Node, axes: list[int]) -> bool:
+def _fits(node: ir.Node, axes: list[int], whole: Shape) -> bool:
+    """`whole` is the input's shape. A lookup may leave it, as GATHER must, if nothing else computes meanwhile."""
+    if node.op_type in ("GatherND", "Reshape"):
+        x = inputs_of(node)[1 if node.op_type == "GatherND" else 0]
+        is_whole = None not in whole and is_static(x) and math.prod(static_shape(x)) == math.prod(static_sizes(whole))
+        return is_whole and (node.op_type == "Reshape" or _entries(node) is not None)
+    reduced = tuple(1 if axis in axes else size for axis, size in enumerate(whole))
+    shapes = {shape_of(x) for x in inputs_of(node) if data_of(x) is None}
+    if node.op_type != "Cast" and not shapes <= {whole, reduced}:
+        return False
     if node.op_type in ("ReduceMax", "ReduceSum"):
         return axes_of(node) == axes and node.attributes.get_int("keepdims", 1) == 1
     numbers = [x for x in inputs_of(node) if data_of(x) is not None and node.op_type != "Table"]
@@ -84,22 +100,41 @@ def _fits(node: ir.Node, axes: list[int]) -> bool:
     return node.op_type in kinds.ELEMENTWISE and is_integer and None not in map(scalar_of, numbers)
 
 
+def _entries(gather: ir.Node) -> np.ndarray | None:
+    """The table of a TOSA GATHER that looks every index up in the same list of numbers."""
+    table = data_of(gather.inputs[0])
+    if table is None or table.ndim != 3 or table.shape[2] != 1 or gather.attributes.get_int("batch_dims") != 1:
+        return None
+    return table[0, :, 0] if shape_of(inputs_of(gather)[1])[-1] == 1 and (table == table[:1]).all() else None
+
+
 def _run(nodes: Sequence[ir.Node], rows: np.ndarray) -> np.ndarray | None:
     """The result of the chain `nodes` for the int8 `rows`, by constant folding."""
     b, known = Builder(new_graph(), origin_of(nodes[0])), {inputs_of(nodes[0])[0]: constant(rows, np.int8)}
     for node in nodes:
-        is_table = node.op_type == "Table"
-        operands = [
-            x if x is None else known.get(x) or constant(data_of(x) if is_table else scalar_of(x), dtype_of(x))
-            for x in node.inputs[: 1 if node.op_type in kinds.REDUCTIONS else None]
-        ]
-        if node.domain == COMPOSITE_DOMAIN:
-            (result,) = expand(b, node, operands)
+        if node.op_type == "Reshape":
+            result = known[inputs_of(node)[0]]
+        elif node.op_type == "GatherND":
+            entries, indices = _entries(node), data_of(known[inputs_of(node)[1]])
+            if entries is None or indices is None or indices.min() < 0 or indices.max() >= len(entries):
+                return None
+            result = constant(entries[indices], entries.dtype)
         else:
-            axes = [[1]] * (node.op_type in kinds.REDUCTIONS)
-            result = b.op(node.op_type, *operands, *axes, **attributes_of(node))
+            result = _folded(b, node, known)
         known[node.outputs[0]] = result
     return data_of(result)
+
+
+def _folded(b: Builder, node: ir.Node, known: Mapping[ir.Value, ir.Value]) -> ir.Value:
+    is_table, is_reduction = node.op_type == "Table", node.op_type in kinds.REDUCTIONS
+    operands = [
+        x if x is None else known.get(x) or constant(data_of(x) if is_table else scalar_of(x), dtype_of(x))
+        for x in node.inputs[: 1 if is_reduction else None]
+    ]
+    if node.domain == COMPOSITE_DOMAIN:
+        return expand(b, node, operands)[0]
+    axes = [[1]] if is_reduction else []
+    return b.op(node.op_type, *operands, *axes, **attributes_of(node))
 
 
 def _beta(chain: _Chain) -> float | None:
@@ -127,10 +162,21 @@ def _agrees(chain: _Chain, beta: float) -> bool:
     return actual is not None and bool(np.abs(actual - expected).max() <= 1)
 
 
+def _zero_point(chain: _Chain) -> int:
+    """A softmax is the same with any. That of the operator before it makes a matching QDQ pair."""
+    if chain.nodes[0].op_type == "Rescale":
+        return chain.nodes[0].attributes.get_int("input_zp", 0)
+    x = chain.input
+    while (move := producer(x, *kinds.REARRANGING)) is not None:
+        x = inputs_of(move)[0]
+    rescale = producer(x, "Rescale")
+    return 0 if rescale is None else rescale.attributes.get_int("output_zp", 0)
+
+
 def _substitute(chain: _Chain, beta: float) -> None:
     last = chain.nodes[-1]
-    b, zero_point = Builder.at(last), chain.nodes[0].attributes.get_int("input_zp", 0)
-    real = dequantize(b, chain.input, Affine.of(beta, zero_point, np.int8))
+    b = Builder.at(last)
+    real = dequantize(b, chain.input, Affine.of(beta, _zero_point(chain), np.int8))
     shares = quantize(b, b.op("Softmax", real, axis=chain.axis), _SHARES)
     if (mark := mark_of(last.outputs[0])) is not None:
         set_mark(shares, mark.with_bound(steps=1, share=0.5))
