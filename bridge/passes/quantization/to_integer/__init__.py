@@ -19,6 +19,7 @@ the integers y = 3. That is the step by which a QDQ source may differ, and the m
 
 from collections.abc import Callable, Collection
 
+import numpy as np
 import onnx_ir as ir
 
 from bridge.hub.editing import prune, replace, walk
@@ -28,8 +29,19 @@ from bridge.hub.origin import Origin
 from bridge.hub.quantized import affine_of, bound_outputs
 from bridge.hub.semantics import IntegerKernel, semantics_of
 from bridge.hub.values import constant, data_of, inputs_of, origin_of
-from bridge.passes.quantization.to_integer import arithmetic, dynamic, linear, norms, softmax, tables, windows
-from bridge.passes.quantization.to_integer.groups import KERNELS, QdqGroup, find_group
+from bridge.passes.quantization.to_integer import (
+    arithmetic,
+    dynamic,
+    linear,
+    norms,
+    softmax,
+    standardize,
+    tables,
+    windows,
+)
+from bridge.passes.quantization.to_integer.chains import Chain, follow_chain, tighten_groups
+from bridge.passes.quantization.to_integer.floats import has_quantized_activations, note_floats
+from bridge.passes.quantization.to_integer.groups import KERNELS, Arithmetic, QdqGroup, find_group
 from bridge.passes.quantization.to_integer.signs import make_signed
 
 # The modules register their kernels as they are imported.
@@ -41,23 +53,34 @@ __all__ = [
     "linear",
     "norms",
     "softmax",
+    "standardize",
     "tables",
     "to_integer",
     "windows",
 ]
 
 
-def to_integer(hub: Hub, *, keep: Collection[str] = (), wide: bool = False) -> None:
+def to_integer(
+    hub: Hub,
+    *,
+    keep: Collection[str] = (),
+    wide: bool = False,
+    avoids_floats: bool = False,
+    has_floats: bool = True,
+) -> None:
     """Operators with a node of a kind in `keep` stay QDQ, as do those that have no integer kernel.
 
-    "QuantizeLinear" in `keep` stands for quantizing floats. A `wide` target computes in int64 and float64, which a
-    few kernels need to be exact; for any other, constants are dequantized too.
+    "QuantizeLinear" in `keep` stands for quantizing floats. The other keywords are the target's `Arithmetic`.
+    Without 64 bits, constants are dequantized too.
     """
 
     def is_selected(group: QdqGroup) -> bool:
         return group.kernel not in keep and not any(node.op_type in keep for node in group.nodes)
 
-    operators = _convert(hub, is_selected, signed=True, wide=wide)
+    is_quantized = has_quantized_activations(hub)
+    operators = _convert(hub, is_selected, Arithmetic(wide, avoids_floats, has_floats), signed=True)
+    if avoids_floats and is_quantized:
+        note_floats(hub)
     if wide:
         _round_dynamic_inputs(hub)
     else:
@@ -67,7 +90,7 @@ def to_integer(hub: Hub, *, keep: Collection[str] = (), wide: bool = False) -> N
 
 def as_source(hub: Hub) -> None:
     """Gives each operator the arithmetic that its source runs, be that integer or QDQ."""
-    _convert(hub, lambda group: bool(group.litert), signed=bool(_kernels(hub)), wide=True)
+    _convert(hub, lambda group: bool(group.litert), Arithmetic(has_64_bits=True), signed=bool(_kernels(hub)))
     _round_dynamic_inputs(hub)
 
 
@@ -78,26 +101,35 @@ def as_qdq(hub: Hub, *, keep: Collection[str] = (), wide: bool = False, rounds: 
         return group.litert is not None and group.litert.integer_only and group.kernel not in keep
 
     signed = any(kernel.integer_only and kernel.is_unsigned for kernel in _kernels(hub))
-    _convert(hub, is_selected, signed=signed, wide=wide)
+    _convert(hub, is_selected, Arithmetic(wide), signed=signed)
     if wide and rounds:
         _round_dynamic_inputs(hub)
     if rounds and any(map(_is_left_qdq, walk(hub.graph))):
         hub.note("QDQ operators do not round as the source's kernels do; --quant exact gives the same bits")
 
 
-def _convert(hub: Hub, is_selected: Callable[[QdqGroup], bool], *, signed: bool, wide: bool) -> dict[Origin, str]:
+def _convert(
+    hub: Hub, is_selected: Callable[[QdqGroup], bool], target: Arithmetic, *, signed: bool
+) -> dict[Origin, str]:
     """Returns the source operator that each QuantizeLinear closed. In a QDQ source the two are different nodes."""
     operators: dict[Origin, str] = {}
     if not any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in walk(hub.graph)):
         return operators
     if signed:
-        make_signed(hub.graph)
+        make_signed(hub.graph, (np.uint8, np.uint16) if target.avoids_floats else (np.uint8,))
+    is_qdq = not _kernels(hub)
+    if target.avoids_floats and is_qdq:
+        tighten_groups(hub.graph)
+    finds_chains = target.avoids_floats and (is_qdq or not target.has_floats)  # a table is not LiteRT's arithmetic
+    chains: dict[ir.Value, Chain] = {}
     steps: dict[Origin, float] = {}
     for node in walk(hub.graph):
-        group = find_group(node, has_64_bits=wide) if node.op_type == "QuantizeLinear" else None
-        if group is None or not is_selected(group) or group.kernel not in KERNELS:
+        if finds_chains:
+            follow_chain(node, chains)
+        group = find_group(node, target) if node.op_type == "QuantizeLinear" else None
+        if group is None or not is_selected(group):
             continue
-        if (result := KERNELS[group.kernel](group)) is not None:
+        if (result := _in_integers(group, chains.get(inputs_of(node)[0]))) is not None:
             steps[origin_of(node)], operators[origin_of(node)] = group.steps, group.origin.kind
             replace(node, [group.clamped(result, *group.bounds)])
     prune(hub.graph)
@@ -107,6 +139,23 @@ def _convert(hub: Hub, is_selected: Callable[[QdqGroup], bool], *, signed: bool,
     hub.made_exact |= {origin for origin, count in steps.items() if not count}
     bound_outputs(hub)
     return operators
+
+
+def _in_integers(group: QdqGroup, chain: Chain | None) -> ir.Value | None:
+    """The result by the group's kernel or else, if its QuantizeLinear ends a `chain`, by a table."""
+    quantizes_floats = group.litert is not None and group.kernel == "QuantizeLinear"
+    has_kernel = group.kernel in KERNELS and not (quantizes_floats and chain)
+    if has_kernel and (result := KERNELS[group.kernel](group)) is not None:
+        return result
+    return None if chain is None else _tabulated(group, chain)
+
+
+def _tabulated(group: QdqGroup, chain: Chain) -> ir.Value | None:
+    last = inputs_of(group.end)[0].producer()
+    if last is None or group.output.per_channel or group.output.dtype not in (np.int8, np.int16):
+        return None
+    group.origin, group.steps = origin_of(last), 1
+    return tables.looked_up(group, chain.source, chain.results)
 
 
 def _kernels(hub: Hub) -> list[IntegerKernel]:

@@ -4,11 +4,12 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub import kinds
+from bridge.hub.composites.bits import mul_shift
 from bridge.hub.composites.scaling import round_cast
 from bridge.hub.quantized import moved_positions
 from bridge.hub.requantize import round_away, times
 from bridge.hub.values import clip_limits, constant, input_at, inputs_of, rank_of, scalar_of
-from bridge.passes.quantization.to_integer.groups import KERNELS, QdqGroup, Quantized, integer_kernel
+from bridge.passes.quantization.to_integer.groups import KERNELS, QdqGroup, Quantized, integer_kernel, reach_of
 
 
 @KERNELS.register("QuantizeLinear")
@@ -90,11 +91,17 @@ def _squared_difference(b: QdqGroup, x: Quantized, y: Quantized) -> ir.Value | N
 
 @integer_kernel("Mul", operands=2)
 def _mul(b: QdqGroup, x: Quantized, y: Quantized) -> ir.Value:
+    if not b.litert and reach_of(x.affine) * reach_of(y.affine) >= 2**31:  # int16 with zero points has 17 bits
+        gain = 2 * b.gain(x.scale, y.scale)
+        b.steps = int(gain / 2) + 1
+        return b.requantized(mul_shift(b, b.centred(x), b.centred(y), 1), gain)
     return b.requantized(b.op("Mul", b.centred(x), b.centred(y)), b.gain(x.scale, y.scale))
 
 
 @integer_kernel("PRelu", operands=2)
-def _prelu(b: QdqGroup, x: Quantized, slope: Quantized) -> ir.Value:
+def _prelu(b: QdqGroup, x: Quantized, slope: Quantized) -> ir.Value | None:
+    if reach_of(x.affine) * reach_of(slope.affine) >= 2**31:
+        return None
     centred = b.centred(x)
     below = b.op("Mul", b.op("Min", centred, 0), b.centred(slope))
     above = times(b, b.op("Max", centred, 0), b.gain(x.scale))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,15 @@ from bridge.hub.values import (
 KERNELS = Registry("{kind} has no integer kernel")
 
 
+@dataclass(frozen=True)
+class Arithmetic:
+    """What a target computes in."""
+
+    has_64_bits: bool = False  # int64 and float64, which a few kernels need to be exact
+    avoids_floats: bool = False  # an operator is better in integers even where that takes dozens of them
+    has_floats: bool = True  # an NPU has none, so there an integer form is better even than an exact float one
+
+
 class Quantized(NamedTuple):
     """Quantized values, with the scale and zero point that give them their real meaning."""
 
@@ -48,13 +57,13 @@ class Quantized(NamedTuple):
 class QdqGroup(Builder):
     """One quantized operator in QDQ form, and a builder that emits in front of its QuantizeLinear, `end`."""
 
-    def __init__(self, end: ir.Node, output: Affine, nodes: list[ir.Node], *, has_64_bits: bool) -> None:
+    def __init__(self, end: ir.Node, output: Affine, nodes: list[ir.Node], arithmetic: Arithmetic) -> None:
         assert isinstance(end.graph, ir.Graph)
         # A kernel leaves its sums enough bits, so no target need make them wrap around.
         semantics = replace(semantics_of(end), overflow="undefined")
         super().__init__(end.graph, origin_of(nodes[-1] if nodes else end), end, semantics)
         self.end, self.output, self.nodes = end, output, nodes
-        self.has_64_bits = has_64_bits  # the target computes in int64 and float64
+        self.arithmetic = arithmetic
         self.litert = semantics_of(end).kernel  # None if the source is QDQ itself
         self.bounds = -math.inf, math.inf  # of an activation after `nodes`
         self.steps = 0 if self.litert else 1  # quantization steps between the integer form and the source
@@ -91,6 +100,8 @@ class QdqGroup(Builder):
 
     def requantized(self, x: ir.Value, real: npt.ArrayLike, input_zp: int = 0) -> ir.Value:
         """`x * real` as the quantized values of the result. QuantizeLinear itself rounds only once."""
+        if dtype_of(x) == np.int64 and not self.litert:  # its multiplier keeps only 15 bits
+            self.steps = max(self.steps, math.ceil(reach_of(self.output) / 2**15))
         zeros = {"input_zp": input_zp, "output_zp": self.output.zero}
         return times(self, x, real, self.output.dtype, twice=bool(self.litert), **zeros)
 
@@ -99,6 +110,11 @@ class QdqGroup(Builder):
             return y
         limits = self.output.nearest(low), self.output.nearest(high)
         return y if limits == self.output.limits else self.op("Clip", y, *limits)
+
+
+def reach_of(affine: Affine) -> int:
+    """How far a quantized value can be from the zero point."""
+    return max(abs(limit - affine.zero) for limit in affine.limits)
 
 
 def integer_kernel(*kinds: str, operands: int = 1) -> Callable[[Callable[..., ir.Value | None]], Any]:
@@ -117,19 +133,19 @@ def integer_kernel(*kinds: str, operands: int = 1) -> Callable[[Callable[..., ir
     return add
 
 
-def find_group(end: ir.Node, *, has_64_bits: bool) -> QdqGroup | None:
+def find_group(end: ir.Node, arithmetic: Arithmetic) -> QdqGroup | None:
     """The group that the QuantizeLinear `end` closes. One that only quantizes has no nodes."""
     if (output := affine_of(end)) is None:
         return None
     if semantics_of(end).kernel:
-        return QdqGroup(end, output, _of_one_source(end), has_64_bits=has_64_bits)
+        return QdqGroup(end, output, _of_one_source(end), arithmetic)
     last = inputs_of(end)[0].producer()
     main, bounds = last, None
     if last is not None and not output.per_channel and not _reads_dequantized(last) and (bounds := clip_limits(last)):
         main = inputs_of(last)[0].producer()  # `last` is its activation
     if main is None or main.graph is not end.graph or not _reads_dequantized(main):
-        return QdqGroup(end, output, [], has_64_bits=has_64_bits)
-    group = QdqGroup(end, output, [main], has_64_bits=has_64_bits)
+        return QdqGroup(end, output, [], arithmetic)
+    group = QdqGroup(end, output, [main], arithmetic)
     group.bounds = bounds or group.bounds
     return group
 

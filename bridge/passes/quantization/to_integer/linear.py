@@ -1,16 +1,21 @@
 """Convolutions and matrix products: an exact integer sum, and one change of scale."""
 
+import functools
+import itertools
+
 import numpy as np
 import onnx_ir as ir
 
 from bridge.hub import fixed_point
+from bridge.hub.composites.bits import shift_right
 from bridge.hub.composites.linear import int_conv, int_matmul
 from bridge.hub.composites.scaling import saturate
 from bridge.hub.requantize import INT32, by_parts, round_away, times
 from bridge.hub.values import constant, data_of, dtype_of, input_at, rank_of, shape_of
-from bridge.passes.quantization.to_integer.groups import QdqGroup, Quantized, integer_kernel
+from bridge.passes.quantization.to_integer.groups import QdqGroup, Quantized, integer_kernel, reach_of
 
 _CHANNELS_AT_ONCE = 4096
+_DEEPEST_BY_BYTES = 2**14  # a deeper sum of products of bytes may leave int32
 
 
 def _weights(b: QdqGroup, axis: int) -> Quantized | None:
@@ -59,8 +64,48 @@ def _conv(b: QdqGroup, x: Quantized) -> ir.Value | None:
 def _matmul(b: QdqGroup, x: Quantized) -> ir.Value | None:
     if (w := _weights(b, -1) or b.per_tensor_operand(1)) is None or w.affine.dtype.itemsize > x.affine.dtype.itemsize:
         return None
+    is_weight = w.affine.dtype == np.int8 and data_of(w.value) is not None and rank_of(w.value) == 2
+    if b.arithmetic.avoids_floats and x.affine.dtype == np.int16:
+        if is_weight and (x.zero or w.zero or not b.arithmetic.has_floats):  # it becomes a convolution
+            total = int_matmul(b, x.value, w.value, input_zp=x.zero, weight_zp=w.zero)
+            return b.requantized(total, b.gain(x.scale, w.scale))
+        if x.zero or w.zero or not b.arithmetic.has_floats:
+            return _by_bytes(b, x, w)
     total = int_matmul(b, x.value, b.cast(w.value, x.affine.dtype), input_zp=x.zero, weight_zp=w.zero)
     return b.requantized(total, b.gain(x.scale, w.scale))
+
+
+def _by_bytes(b: QdqGroup, x: Quantized, w: Quantized) -> ir.Value | None:
+    """A product of int16 data from those of its bytes. Only for int8 has MATMUL zero points, and an Ethos-U55 any."""
+    depth = shape_of(x.value)[-1]
+    if not depth or depth > _DEEPEST_BY_BYTES:
+        return None
+    # So many low bits go, that the sum fits int32.
+    dropped = max(0, (depth * (reach_of(x.affine) + 512) * (reach_of(w.affine) + 512)).bit_length() - 30)
+    parts = []
+    for (first, first_zp, first_place), (second, second_zp, second_place) in itertools.product(
+        _bytes(b, x), _bytes(b, w)
+    ):
+        part = int_matmul(b, first, second, input_zp=first_zp, weight_zp=second_zp)
+        shift = first_place + second_place - dropped
+        parts.append(
+            b.op("Mul", part, 2**shift) if shift >= 0 else shift_right(b, part, constant(-shift, INT32), "round")
+        )
+    factor = b.gain(x.scale, w.scale) * 2**dropped
+    # Up to three parts are rounded. LiteRT's kernel has a multiplier of 15 bits, which may cost a step more.
+    b.steps = int(1.5 * factor.max() * bool(dropped)) + 1 + bool(b.litert)
+    return b.requantized(functools.reduce(functools.partial(b.op, "Add"), parts), factor)
+
+
+def _bytes(b: QdqGroup, x: Quantized) -> list[tuple[ir.Value, int, int]]:
+    """int8 tensors, each with a zero point and a left shift, that add up to `x` less its zero point."""
+    if x.affine.dtype == np.int8:
+        return [(x.value, x.zero, 0)]
+    lowered = b.offset(b.cast(x.value, INT32), -128)
+    high = shift_right(b, lowered, constant(8, INT32), "round")
+    low = b.op("Sub", lowered, b.op("Mul", high, 256))
+    high, low = (times(b, each, 1, np.dtype(np.int8)) for each in (high, low))
+    return [(high, x.zero >> 8, 8), (low, (x.zero & 255) - 128, 0)]
 
 
 @integer_kernel("Gemm")
@@ -73,7 +118,7 @@ def _fully_connected(b: QdqGroup, x: Quantized) -> ir.Value | None:
     if (bias := _bias(b, x, w, shape_of(rows)[0])) is None:
         return None
     zeros, factor = {"input_zp": x.zero, "weight_zp": w.zero}, b.gain(x.scale, w.scale)
-    if b.has_64_bits:
+    if b.arithmetic.has_64_bits:
         return _rounded_once(b, b.op("Add", int_matmul(b, x.value, b.transpose(rows, [1, 0]), **zeros), bias), factor)
     # As a convolution, since TOSA has no other way to add a bias to 48 bits.
     image, kernel = (b.reshape(value, [*shape_of(value), 1, 1]) for value in (x.value, rows))
@@ -88,7 +133,7 @@ def _rounded_once(b: QdqGroup, total: ir.Value, factor: np.ndarray) -> ir.Value:
     agrees = False
     if dtype_of(total) == INT32 and b.output.dtype == np.int8:
         mantissa, agrees = _matching_mantissa(factor, mantissa, exponent, b.output.zero)
-    if agrees or not b.has_64_bits:
+    if agrees or not b.arithmetic.has_64_bits:
         if not agrees:
             b.steps = 1 if dtype_of(total) == INT32 else 2
         return by_parts(b, total, mantissa, exponent, b.output.dtype, twice=False, output_zp=b.output.zero)

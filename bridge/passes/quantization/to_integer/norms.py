@@ -10,13 +10,19 @@ from bridge.hub.composites import bits
 from bridge.hub.fixed_point import number
 from bridge.hub.values import constant, rank_of, shape_of
 from bridge.passes.quantization.to_integer.groups import QdqGroup, Quantized, integer_kernel
+from bridge.passes.quantization.to_integer.standardize import unit_vectors
 
 _DEEPEST = 2**29 // 255**2  # the kernel drops bits of a larger sum
 
 
 @integer_kernel("L2Normalization")
 def _l2_normalization(b: QdqGroup, x: Quantized) -> ir.Value | None:
-    if not b.has_64_bits or x.affine.dtype != np.int8 or (shape_of(x.value)[-1] or math.inf) > _DEEPEST:
+    if x.affine.dtype != np.int8 or (shape_of(x.value)[-1] or math.inf) > _DEEPEST:
+        return None
+    if not b.arithmetic.has_floats:
+        b.steps = 1
+        return b.requantized(unit_vectors(b, b.centred(x)), 2**-22.5)
+    if not b.arithmetic.has_64_bits:
         return None
     centred = b.centred(x)
     total = b.op("ReduceSum", b.op("Mul", centred, centred), [rank_of(centred) - 1])

@@ -12,11 +12,14 @@ from bridge.hub import fixed_point
 from bridge.hub.builder import Builder
 from bridge.hub.composites import bits, scaling
 from bridge.hub.fixed_point import halved, multiply, product, round_away, saturated, split
-from bridge.hub.requantize import centred, pick, times
-from bridge.hub.values import constant
+from bridge.hub.requantize import INT32, centred, pick, times
+from bridge.hub.values import constant, dtype_of, limits_of
 from bridge.passes.quantization.to_integer.groups import QdqGroup, Quantized, integer_kernel
 
 Array = np.ndarray
+
+_WORST_INTERPOLATION = 4  # quantization steps of int16; a function whose table is further off stays float
+_WORST_WITHOUT_FLOATS = 64  # a quarter of a step of 8 bits
 
 
 def _exactly(function: Callable[..., Any]) -> Callable[[Array], Array]:
@@ -33,7 +36,7 @@ def _gelu(x: Array, approximate: str = "none") -> Array:
     return 0.5 * x * _erfc(x * -math.sqrt(0.5))
 
 
-_FUNCTIONS: dict[str, Callable[..., Array]] = {
+FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Abs": np.abs,
     "Cos": _exactly(np.cos),
     "Elu": lambda x, alpha=1.0: np.where(x < 0, alpha * _exactly(np.expm1)(x), x),
@@ -44,17 +47,20 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
     "LeakyRelu": lambda x, alpha=0.01: np.where(x < 0, alpha * x, x),
     "Log": _exactly(lambda x: np.log(np.maximum(x, 0))),
+    "Mish": _exactly(lambda x: x * np.tanh(np.logaddexp(x, 0))),
     "Neg": np.negative,
+    "Relu": lambda x: np.maximum(x, 0),
     "Rsqrt": lambda x: 1 / np.sqrt(np.maximum(x, 0)),
     "Sigmoid": lambda x: 1 / (1 + _exp(-x)),
     "Sin": _exactly(np.sin),
     "Softplus": _exactly(lambda x: np.logaddexp(x, 0)),
+    "Softsign": lambda x: x / (1 + np.abs(x)),
     "Sqrt": lambda x: np.sqrt(np.maximum(x, 0)),
     "Tanh": _tanh,
 }
 
 
-@integer_kernel(*_FUNCTIONS, "Copy")
+@integer_kernel(*sorted(FUNCTIONS.keys() - {"Mish", "Relu", "Softsign"}), "Copy")
 def _unary(b: QdqGroup, x: Quantized) -> ir.Value | None:
     if x.affine.dtype != b.output.dtype:
         return None
@@ -65,10 +71,47 @@ def _unary(b: QdqGroup, x: Quantized) -> ir.Value | None:
         if b.litert and b.kernel in _OWN_ARITHMETIC:
             entries = _OWN_ARITHMETIC[b.kernel](b, x, levels)
         else:
-            real = _FUNCTIONS[b.kernel](levels.astype(np.float32) * x.scale, **b.attributes)
+            real = FUNCTIONS[b.kernel](levels.astype(np.float32) * x.scale, **b.attributes)
             entries = round_away(real * (1 / b.output.scale)) if b.litert else np.rint(real / b.output.scale)
             b.steps = b.steps or int(_is_near_a_tie(real / b.output.scale))
     return scaling.table(b, x.value, constant(saturated(entries + b.output.zero, 8), np.int8))
+
+
+def every_value(dtype: np.dtype) -> Array:
+    lowest, highest = limits_of(dtype)
+    return np.arange(lowest, highest + 1)
+
+
+def looked_up(b: QdqGroup, x: ir.Value, results: Array) -> ir.Value | None:
+    """The group's result, given the real result for each value of `x`. None if no table comes near enough."""
+    with np.errstate(all="ignore"):
+        exact = np.clip(np.nan_to_num(results / b.output.scale) + np.float64(b.output.zero), *b.output.limits)
+        entries = b.output.quantized(np.nan_to_num(results))
+    if dtype_of(x) == np.int8:
+        if b.output.dtype == np.int8:
+            return scaling.table(b, x, constant(entries))
+        return times(b, from_byte_tables(b, x, entries.astype(np.int64)), 1, b.output.dtype)
+    # TABLE interpolates 513 points. Each is moved by half of what the chords beside it sag.
+    gain = 256 if b.output.dtype == np.int8 else 1
+    points = np.append(exact[::128], exact[-1] + (exact[-1] - exact[-2])) * gain
+    sags = exact[64::128] * gain - (points[:-1] + points[1:]) / 2
+    points = saturated(np.rint(points + np.convolve(sags, [0.25, 0.25])), 16).astype(np.int16)
+    error = np.abs(scaling.tabulated(points, dtype_of(x), *limits_of(dtype_of(x))) / (128 * gain) - exact).max()
+    worst = _WORST_INTERPOLATION if b.arithmetic.has_floats else _WORST_WITHOUT_FLOATS
+    if error * gain >= max(worst, gain) or np.abs(np.diff(points.astype(np.int32))).max() >= 2**15:
+        return None
+    b.steps = int(error) + 1
+    return times(b, scaling.table(b, x, constant(points)), 1 / (128 * gain), b.output.dtype, twice=False)
+
+
+def from_byte_tables(b: Builder, x: ir.Value, entries: Array) -> ir.Value:
+    """The int8 `x` looked up in 256 `entries` of up to 32 bits, with a TABLE for each byte. The result is int32."""
+    top = int(max(entries.max(), ~entries.min())).bit_length() // 8
+    result = b.cast(scaling.table(b, x, constant(entries >> 8 * top, np.int8)), INT32)
+    for place in reversed(range(top)):
+        byte = scaling.table(b, x, constant((entries >> 8 * place & 255) - 128, np.int8))
+        result = b.op("Add", b.op("Mul", result, 256), centred(b, byte, -128))
+    return result
 
 
 def _is_near_a_tie(steps: Array) -> bool:
@@ -129,10 +172,10 @@ _OWN_ARITHMETIC = {
 
 def _on_int16(b: QdqGroup, x: Quantized) -> ir.Value | None:
     if b.kernel in ("Sigmoid", "Tanh"):
-        return pick(b, constant(_s_curve(float(x.scale), is_tanh=b.kernel == "Tanh")), centred(b, x.value, -(2**15)))
+        return _one_of(b, x, _s_curve(float(x.scale), is_tanh=b.kernel == "Tanh"))
     if b.kernel == "Sqrt":
         entries = _truncated_sqrt(b, x, np.arange(-(2**15), 2**15) - x.zero) + b.output.zero
-        return pick(b, constant(saturated(entries, 16), np.int16), centred(b, x.value, -(2**15)))
+        return _one_of(b, x, saturated(entries, 16))
     if b.kernel == "Abs":
         return b.requantized(b.op("Abs", b.centred(x)), b.gain(x.scale))
     if b.kernel == "LeakyRelu":
@@ -142,12 +185,19 @@ def _on_int16(b: QdqGroup, x: Quantized) -> ir.Value | None:
     return _sampled(b, x) if b.kernel in ("Exp", "Gelu", "Log", "Rsqrt") else None
 
 
+def _one_of(b: QdqGroup, x: Quantized, entries: Array) -> ir.Value:
+    """The entry for each int16 value. An NPU gathers slowly or not at all, so there it is interpolated if it can be."""
+    if not b.arithmetic.has_floats and (result := looked_up(b, x.value, b.output.real(entries))) is not None:
+        return result
+    return pick(b, constant(entries, np.int16), centred(b, x.value, -(2**15)))
+
+
 def _sampled(b: QdqGroup, x: Quantized) -> ir.Value:
     """An int16 kernel that interpolates a table of its function."""
     b.steps = int(b.kernel == "Gelu")  # C's erfc and tanh are a bit or two off, and 16 bits show that
     lowest, highest = b.output.limits
     edge = np.float32(highest if b.kernel == "Rsqrt" else lowest) * b.output.scale  # the result outside the domain
-    function = functools.partial(_FUNCTIONS[b.kernel], **b.attributes)
+    function = functools.partial(FUNCTIONS[b.kernel], **b.attributes)
 
     def defined(real: Array) -> Array:
         return np.where(real > 0, function(real), edge) if b.kernel in ("Log", "Rsqrt") else function(real)

@@ -1,18 +1,19 @@
 """Averages, sums and bilinear resizing."""
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from bridge.hub import fixed_point
-from bridge.hub.composites.bits import divide_to_nearest
-from bridge.hub.composites.linear import int_average_pool
+from bridge.hub.composites.bits import divide_to_nearest, mul_shift
+from bridge.hub.composites.linear import int_average_pool, int_conv, window_counts
 from bridge.hub.composites.resize import Grid, grid_resize, grids_of, image_size
 from bridge.hub.composites.scaling import rescale, round_cast
-from bridge.hub.requantize import by_parts
-from bridge.hub.values import axes_of, constant, dtype_of, rank_of, shape_of
-from bridge.passes.quantization.to_integer.groups import QdqGroup, Quantized, integer_kernel
+from bridge.hub.requantize import by_parts, times
+from bridge.hub.values import axes_of, constant, dtype_of, rank_of, shape_of, static_shape
+from bridge.passes.quantization.to_integer.groups import QdqGroup, Quantized, integer_kernel, reach_of
 
 
 @integer_kernel("AveragePool")
@@ -20,13 +21,32 @@ def _average_pool(b: QdqGroup, x: Quantized) -> ir.Value | None:
     spatial = rank_of(x.value) - 2
     given = {"strides": [1] * spatial, "pads": [0] * 2 * spatial} | b.attributes
     window = {name: given.pop(name) for name in ("kernel_shape", "strides", "pads")}
-    counts_padding = given.pop("count_include_pad", 0) and any(window["pads"])
+    counts_padding = bool(given.pop("count_include_pad", 0)) and any(window["pads"])
     usual = given.items() <= {"ceil_mode": 0, "auto_pad": "NOTSET"}.items()
-    if counts_padding or not usual or not x.affine.equals(b.output):
+    if not usual or (b.arithmetic.avoids_floats and None in shape_of(x.value)):
         return None
+    if counts_padding or not x.affine.equals(b.output):
+        return _rescaled_average(b, x, window, counts_padding) if b.arithmetic.avoids_floats and not b.litert else None
     # Ties go away from the quantized value 0, not from the zero point.
     origin = -128 if b.litert and b.litert.is_unsigned else 0
     return int_average_pool(b, x.value, input_zp=origin, output_zp=origin, **window)
+
+
+def _rescaled_average(b: QdqGroup, x: Quantized, window: dict[str, Any], counts_padding: bool) -> ir.Value | None:
+    """An average that AVG_POOL2D cannot give, as a depthwise convolution with ones."""
+    _, channels, *sizes = static_shape(x.value)
+    counts = window_counts(sizes, **window)
+    kernel = window.pop("kernel_shape")
+    is_uniform = counts_padding or not any(window["pads"])
+    if not is_uniform and x.affine.dtype != np.int8:
+        return None
+    ones = constant(np.ones((channels, 1, *kernel), np.int8))
+    total = int_conv(b, x.value, ones, None, input_zp=x.zero, weight_zp=0, group=channels, **window)
+    if is_uniform:
+        return b.requantized(total, b.gain(x.scale) / math.prod(kernel))
+    means = mul_shift(b, total, constant(np.rint(2**30 / np.maximum(counts, 1)), np.int32), 14)  # times 2**16
+    b.steps = int(b.gain(x.scale) * (2.0**-17 + math.prod(kernel) * 2.0**-23)) + 1
+    return b.requantized(means, b.gain(x.scale) / 2**16)
 
 
 @integer_kernel("ReduceMean", "ReduceSum", "GlobalAveragePool")
@@ -34,6 +54,8 @@ def _reduce(b: QdqGroup, x: Quantized) -> ir.Value | None:
     axes = list(range(2, rank_of(x.value))) if b.kernel == "GlobalAveragePool" else axes_of(b.nodes[0])
     if not axes:
         return None
+    if not b.litert and math.prod(shape_of(x.value)[axis] or 1 for axis in axes) * reach_of(x.affine) >= 2**31:
+        return None  # the sum may overflow
     mantissa, exponent = fixed_point.split(b.gain(x.scale))
     if b.kernel != "ReduceSum":
         if not (count := math.prod(shape_of(x.value)[axis] or 0 for axis in axes)):
@@ -62,12 +84,15 @@ def _bilinear(b: QdqGroup, x: Quantized) -> ir.Value | None:
     units = math.prod(grid.unit for grid in grids)
     shift, unsigned = units.bit_length() - 1, b.litert.is_unsigned
     if unsigned and (units != 1 << shift or shift > 15):
-        return _in_float32(b, x, grids)
+        if b.arithmetic.has_floats:
+            return _in_float32(b, x, grids)
+        b.steps = 1
+        return times(b, grid_resize(b, x.value, grids, "linear"), 1 / units, b.output.dtype, twice=False)
     total = grid_resize(b, x.value, grids, "linear")
     if dtype_of(total) == np.int32:
         # The 1 that is added moves no value across a half, but takes ties away from zero. Unsigned ones go upward.
         return rescale(b, total, np.int32(2**30 + (not unsigned)), np.int8(30 + shift), b.output.dtype)
-    if not b.has_64_bits:
+    if not b.arithmetic.has_64_bits:
         b.steps = 1
         return b.requantized(total, 1 / units)
     return b.cast(divide_to_nearest(b, total, constant(units, np.int64)), b.output.dtype)
