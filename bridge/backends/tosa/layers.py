@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.tosa.blocks import FP8, dims, is_zero
+from bridge.backends.tosa.convolutions import PLAIN_WINDOW, padded, untransposed
 from bridge.backends.tosa.lowering import LOWERINGS, Lowering, storage_type
 from bridge.backends.tosa.reductions import reduce_axis
 from bridge.hub.composites.resize import grids_of
@@ -68,6 +69,16 @@ def _convolve(e: Lowering, kind: str, factors: _Factors, bias: ir.Value | None, 
     start = _zeros(e, channels, dtype) if bias is None else _as_bias(e, bias, dtype)
     if (tile := e.producer(start, "TILE")) is not None and tile.inputs[0].shape == (1,):  # a bias broadcasts by itself
         start = tile.inputs[0]
+    if input_zp and x.dtype is DType.INT16 and weight.data is not None and start.data is not None:
+        # Only int8 has a zero point. This one goes into the bias, which is right once the padding holds it too.
+        centred = weight.data.astype(np.int64) - weight_zp
+        sums = centred.sum(axis=(0, 1) if kind == "DEPTHWISE_CONV2D" else tuple(range(1, centred.ndim))).ravel()
+        start, filler, input_zp = e.const(start.data - input_zp * sums, dtype), e.zero_point(input_zp, x), 0
+        if kind == "TRANSPOSE_CONV2D":
+            x, weight = untransposed(e, x, weight, filler, **window)
+            kind, window = "CONV2D", PLAIN_WINDOW
+        else:
+            x, window["pad"] = padded(e, x, window["pad"], filler), (0,) * len(window["pad"])
     zeros = e.zero_point(input_zp, x), e.zero_point(weight_zp, weight)
     accuracy = {"local_bound": e.stated.local_bound, "acc_type": _accumulator(e, x)}
     return e.op(kind, x, weight, start, *zeros, to=dtype, **{k: tuple(v) for k, v in window.items()}, **accuracy)
@@ -192,8 +203,7 @@ def _as_convolution(e: Lowering, factors: _Factors) -> Tensor:
     depth, columns = dims(factors.weight)
     image = e.reshape(factors.x, [1, -1, 1, depth])
     weight = e.reshape(e.transpose(factors.weight, [1, 0]), [columns, 1, 1, depth])
-    window = {"pad": (0,) * 4, "stride": (1, 1), "dilation": (1, 1)}
-    return _convolve(e, "CONV2D", factors._replace(x=image, weight=weight), None, **window)
+    return _convolve(e, "CONV2D", factors._replace(x=image, weight=weight), None, **PLAIN_WINDOW)
 
 
 def _with_one_batch_axis(e: Lowering, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:

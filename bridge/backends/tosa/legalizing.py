@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
+from bridge.backends.tosa import ethos_u
 from bridge.backends.tosa.lowering import Findings, Lowering, half_range, storage_type
 from bridge.backends.tosa.naming import name_tensors
 from bridge.errors import Blocker, InvalidModelError, UnsupportedError
@@ -24,8 +25,11 @@ from bridge.tosa.signatures import describe_types, mode
 from bridge.tosa.validation import validate
 
 
-def legalize(hub: Hub) -> tuple[Graph, list[Probe]]:
-    """The TOSA graph of a hub that has been through `pipelines.for_tosa`, and its probes."""
+def legalize(hub: Hub, npu: str | None = None) -> tuple[Graph, list[Probe]]:
+    """The TOSA graph of a hub that has been through `pipelines.for_tosa`, and its probes.
+
+    With an `npu`, it is one that Vela puts wholly on that.
+    """
     e, graph = Lowering(Findings()), hub.graph
     inputs = [_input(e, port, value) for port, value in zip(hub.inputs, graph.inputs, strict=False)]
     variables, names = {}, Names(reserved=["main"])  # in MLIR, variables and functions share their names
@@ -37,8 +41,12 @@ def legalize(hub: Hub) -> tuple[Graph, list[Probe]]:
     for name, value in zip(variables, graph.outputs[len(outputs) :], strict=True):
         e.add(Operator("VARIABLE_WRITE", [e.take(value)], [], {"name": name}))
     result = Graph(e.block("main", inputs, list(outputs)), variables)
+    if npu is not None and not (e.findings.blockers or _illegal(result, e.findings)):
+        ethos_u.fit(result.main, npu, e.findings)
     name_tensors(e, result, outputs)
     refuse(e.findings.blockers or _illegal(result, e.findings), "TOSA")
+    if npu is not None:
+        refuse(ethos_u.obstacles(result, npu, e.findings), ethos_u.title(npu))
     try:
         validate(result)
     except InvalidModelError as error:
