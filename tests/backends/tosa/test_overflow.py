@@ -8,9 +8,11 @@ from onnx import TensorProto
 
 import bridge
 from bridge.tosa import reading
+from tests.frontends.tosa.both import saved
 from tests.harness import check, operators
 from tests.networks import Network
 from tests.tosa import arm
+from tests.tosa.graphs import Sketch
 
 ENDS = np.int32([-(2**31), 1 - 2**31, -(2**30), -65536, -1, 0, 1, 65535, 2**30, 2**31 - 2, 2**31 - 1])
 X, Y = np.int32(list(itertools.product(ENDS, ENDS))).T.reshape(2, len(ENDS), len(ENDS))
@@ -44,6 +46,28 @@ def test_a_long_sum_wraps_around(tmp_path):
     n.op("ReduceSum", n.input(2, 40000, dtype=np.int32), [1])
     x = np.stack([np.full(40000, -1, np.int32), n.random.choice(ENDS, 40000)])
     assert_low_bits(n, tmp_path, [x], [x.sum(1, np.int64, keepdims=True)])
+
+
+def test_a_scatter_that_adds_wraps_around(tmp_path):
+    n, places = Network(), np.arange(X.size) % 5
+    n.op(
+        "ScatterElements", n.input(len(ENDS), dtype=np.int32), places, n.input(X.size, dtype=np.int32), reduction="add"
+    )
+    expected, updates = ENDS.astype(np.int64), np.maximum(X, Y).ravel()
+    np.add.at(expected, places, updates)
+    assert np.abs(expected).max() > 2**32
+    assert_low_bits(n, tmp_path, [ENDS, updates], [expected])
+
+
+@pytest.mark.parametrize(
+    ("kind", "source", "message"),
+    [("CLZ", "int64", "cannot count the zeros of 64 bits"), ("CAST", "fp32", "cannot round floats to int64")],
+)
+def test_what_needs_all_of_an_int64_is_refused(kind, source, message, tmp_path):
+    s = Sketch()
+    low_bits = s.op("CAST", s.op(kind, s.input(source, 4), to="int64"), to="int32")
+    with pytest.raises(bridge.UnsupportedError, match=message):
+        bridge.convert(saved(s.graph(low_bits), tmp_path), tmp_path / "out.tosa", verify=False)
 
 
 def test_a_float_beyond_int32_keeps_its_low_bits(tmp_path):
