@@ -60,7 +60,7 @@ def random_inputs(ports: Sequence[Port]) -> list[np.ndarray]:
     return [rng.uniform(0, top, shape).astype(p.dtype) for p, top, shape in zip(ports, tops, shapes, strict=True)]
 
 
-def _converted_in_ncnn(conversion: bridge.Conversion) -> Load:
+def converted_in_ncnn(conversion: bridge.Conversion) -> Load:
     pairs = zip(Manifest.load(conversion.files[2]).inputs, random_inputs(conversion.inputs), strict=True)
     arrays = [np.ascontiguousarray(encoded(blob, tensor)) for blob, tensor in pairs]
     return functools.partial(in_ncnn, conversion.files[0], [ncnn.Mat(array).clone() for array in arrays])
@@ -71,7 +71,7 @@ def over_pnnx(model: Path, convert: Convert, folder: Path, options: argparse.Nam
     inputs = random_inputs(conversion.inputs)
     param, batch_axes = peers.pnnx(model, inputs, folder)
     loads: list[Load] = [
-        _converted_in_ncnn(conversion),
+        converted_in_ncnn(conversion),
         functools.partial(in_ncnn, param, peers.pnnx_blobs(inputs, batch_axes)),
     ]
     try:
@@ -96,7 +96,7 @@ def over_tf2onnx(model: Path, convert: Convert, folder: Path, options: argparse.
 
 
 def float_over_exact(model: Path, convert: Convert, folder: Path, options: argparse.Namespace) -> list[Load]:
-    return [_converted_in_ncnn(convert(folder / f"{mode}.ncnn.param", quant=mode)) for mode in ("float", "exact")]
+    return [converted_in_ncnn(convert(folder / f"{mode}.ncnn.param", quant=mode)) for mode in ("float", "exact")]
 
 
 ROUTES = {

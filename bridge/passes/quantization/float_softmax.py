@@ -35,7 +35,7 @@ from bridge.hub.values import (
     static_sizes,
 )
 
-_SHARES = Affine.of(1 / 256, -128, np.int8)
+_SHARES = [Affine.of(1 / 256, -128, np.int8), Affine.of(1 / 255, -128, np.int8)]  # LiteRT's, and onnxruntime's
 _LONGEST_CHAIN = 100
 _PROBE_ELEMENTS = 2**16
 
@@ -45,8 +45,8 @@ def replace_integer_softmaxes(hub: Hub) -> None:
         if node.graph is None or (chain := _outline(node)) is None:
             continue
         beta = _beta(chain)
-        if beta and _agrees(chain, beta):
-            _substitute(chain, beta)
+        if beta and (shares := _output_quantization(chain, beta)) is not None:
+            _substitute(chain, beta, shares)
             hub.note("the integer softmax is computed in float, and may be one step off")
 
 
@@ -150,16 +150,19 @@ def _beta(chain: _Chain) -> float | None:
     return -math.log(max(shares[gap], 1e-9)) / gap or None
 
 
-def _agrees(chain: _Chain, beta: float) -> bool:
-    """Whether the chain is within a quantization step of a float softmax, on rows of every spread."""
+def _output_quantization(chain: _Chain, beta: float) -> Affine | None:
+    """The one that brings a float softmax nearest to the chain, if within a step on rows of every spread."""
     random, count = np.random.default_rng(0), max(8, min(512, _PROBE_ELEMENTS // chain.length))
     spreads = np.geomspace(1, 256, count).reshape(-1, 1)
     rows = np.floor(random.random((count, chain.length)) * spreads + random.random((count, 1)) * (256 - spreads)) - 128
     rows[::2, random.integers(chain.length)] = 127  # a clear winner
     powers = np.exp(beta * (rows - rows.max(1, keepdims=True)))
-    expected = np.clip(np.rint(powers / powers.sum(1, keepdims=True) / _SHARES.scale) + _SHARES.zero, *_SHARES.limits)
-    actual = _run(chain.nodes, rows)
-    return actual is not None and bool(np.abs(actual - expected).max() <= 1)
+    if (actual := _run(chain.nodes, rows)) is None:
+        return None
+    real = powers / powers.sum(1, keepdims=True)
+    gaps = {shares: np.abs(shares.quantized(real).astype(np.int32) - actual) for shares in _SHARES}
+    nearest = min(gaps, key=lambda shares: gaps[shares].sum())
+    return nearest if gaps[nearest].max() <= 1 else None
 
 
 def _zero_point(chain: _Chain) -> int:
@@ -173,11 +176,11 @@ def _zero_point(chain: _Chain) -> int:
     return 0 if rescale is None else rescale.attributes.get_int("output_zp", 0)
 
 
-def _substitute(chain: _Chain, beta: float) -> None:
+def _substitute(chain: _Chain, beta: float, affine: Affine) -> None:
     last = chain.nodes[-1]
     b = Builder.at(last)
     real = dequantize(b, chain.input, Affine.of(beta, _zero_point(chain), np.int8))
-    shares = quantize(b, b.op("Softmax", real, axis=chain.axis), _SHARES)
+    shares = quantize(b, b.op("Softmax", real, axis=chain.axis), affine)
     if (mark := mark_of(last.outputs[0])) is not None:
         set_mark(shares, mark.with_bound(steps=1, share=0.5))
     replace(last, [shares])

@@ -23,6 +23,7 @@ from bridge.passes.quantization.to_qdq import to_qdq
 from bridge.passes.quantization.to_qdq.activations import fit_activation
 from bridge.passes.runner import Pass, run_passes
 from bridge.passes.simplify import reshape_for_transpose
+from bridge.tosa.graph import DType
 from bridge.tosa.reading import read
 from tests.frontends.tosa.both import reference, saved, spread
 from tests.harness import MODELS
@@ -516,11 +517,11 @@ def test_the_softmax_of_arms_converter_is_one_softmax(tmp_path):
     assert gaps(hub, graph, [image], tmp_path)[0].max() <= 8
 
 
-def own_softmax(folder, sizes, axis):
+def own_softmax(folder, sizes, axis, scale=1 / 256):
     """An int8 softmax, as bridge writes it in TOSA."""
     n = Network()
     real = n.op("Softmax", n.op("DequantizeLinear", n.input(*sizes, dtype=np.int8), 0.07, np.int8(9)), axis=axis)
-    n.op("QuantizeLinear", real, 1 / 256, np.int8(-128))
+    n.op("QuantizeLinear", real, scale, np.int8(-128))
     return bridge.convert(n.save(folder), folder / "softmax.tosa", verify=False).files[0]
 
 
@@ -530,6 +531,27 @@ def test_bridges_own_softmax_is_one_softmax(tmp_path, sizes, axis):
     assert computing(lifted(source)) == {"Softmax": 1}
     for name, quant in (("model.onnx", "qdq"), ("model.param", "exact")):
         assert bridge.convert(source, tmp_path / name, quant=quant).report.legs[1].outputs[0].worst <= 1
+
+
+@pytest.mark.parametrize("scale", [1 / 256, 1 / 255])
+def test_a_softmax_keeps_the_scale_of_its_result(tmp_path, scale):
+    hub = lifted(own_softmax(tmp_path, (1, 10), 1, scale))
+    assert affine_of(hub.graph.outputs[0].producer()).scale == np.float32(scale)
+
+
+@pytest.mark.parametrize("kernel", [2, 8])
+@pytest.mark.parametrize(("stated", "own", "top"), [(5, 5, 128), (-128, -128, 128), (0, -128, 0)])
+def test_the_ties_of_a_pool_go_as_in_tosa(tmp_path, kernel, stated, own, top):
+    net = Net()
+    x, zero_point = net.input("int8", 1, 8, 8, 512), const([stated], "int8")
+    window = {"kernel": (kernel, kernel), "stride": (kernel, kernel), "pad": (0,) * 4, "acc_type": DType.INT32}
+    y = net.op("AVG_POOL2D", x, zero_point, zero_point, **window)
+    graph = net.graph(net.rescale(y, 1, "int16", (own, 0)))
+    file = bridge.convert(saved(graph, tmp_path), tmp_path / "model.onnx", quant="qdq", verify=False).files[0]
+    assert any("AveragePool" in node.op_type for node in onnx.load(file).graph.node)
+    image = net.random.integers(-128, top, x.shape, np.int8)
+    (actual,) = onnxruntime.InferenceSession(file).run(None, {x.name: image})
+    np.testing.assert_array_equal(actual, reference(graph, [image], tmp_path)[0])
 
 
 def test_a_gather_from_another_table_is_no_softmax(tmp_path):
@@ -544,14 +566,14 @@ def convert_lifted(tmp_path, monkeypatch):
     """Converts and verifies the residual network, or `graph`, with `fault` applied to the lifted hub."""
 
     def convert(fault, graph=None):
-        def lift_and_spoil(hub):
-            to_qdq(hub)
+        def lift_and_spoil(hub, rounds):
+            to_qdq(hub, rounds=rounds)
             fault(hub)
 
-        monkeypatch.setattr("bridge.pipelines.reshape_for_transpose", lift_and_spoil)
+        monkeypatch.setattr("bridge.pipelines.to_qdq", lift_and_spoil)
         net = Net()
         source = saved(graph or net.graph(residual_network(net, net.input("int8", 1, 8, 8, 3))), tmp_path)
-        return bridge.convert(source, tmp_path / "model.onnx")
+        return bridge.convert(source, tmp_path / "model.onnx", quant="qdq")
 
     return convert
 

@@ -12,6 +12,7 @@ from bridge.hub import kinds
 from bridge.hub.quantized import Affine, quantize
 from bridge.hub.tensors import ErrorBound
 from bridge.hub.values import (
+    attributes_of,
     clip_limits,
     constant,
     dtype_of,
@@ -33,6 +34,8 @@ _MOST_STEPS = {1: 1, 2: 32}
 BY_CHANCE = 0.1  # the share of results that any group may round the other way, such as a whole constant channel
 _COARSEST_TIE = 32  # multiples of a finer fraction are ties too seldom to count
 _NEGLIGIBLE = 1e-3  # of a quantization step
+_TIP = 2.0**-18  # well above float32's noise, and at most 1/1024 of a quantization step in 8 bits
+_LARGEST_TIPPED_POOL = 256  # in a larger one, that would also tip the means next to a tie
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,26 @@ def arithmetic_group(e: Evaluator, node: ir.Node) -> ArithmeticGroup:
             zero_point = own
     if (source := _copied(expression, zero_point, y)) is not None:
         return ArithmeticGroup(node, expression, zero_point, ErrorBound(), source)
-    return ArithmeticGroup(node, _with_first_rounding(node, expression), zero_point, _bound(expression, dtype_of(y)))
+    bound = _bound(expression, dtype_of(y))
+    if node.op_type == "IntAveragePool":
+        return ArithmeticGroup(node, _with_pools_ties(node, expression, zero_point), zero_point, bound)
+    return ArithmeticGroup(node, _with_first_rounding(node, expression), zero_point, bound)
+
+
+def _with_pools_ties(node: ir.Node, expression: Expression, zero_point: int) -> Expression:
+    """Tips the ties of a mean to TOSA's side, by a change in the sixth digit of its scale.
+
+    One mean of four in four is a tie. TOSA takes it away from the zero point that the pool states. Arm's converter
+    states 0 for every tensor, so after a ReLU the ties of all but the largest values go towards the true one.
+    """
+    given, dtype = attributes_of(node), dtype_of(node.outputs[0])
+    count = math.prod(given["kernel_shape"])
+    has_ties = count % 2 == 0 or any(given["pads"])
+    if not has_ties or count > _LARGEST_TIPPED_POOL or dtype.itemsize > 1 or expression.has_addend:
+        return expression
+    if zero_point == given["output_zp"]:
+        return expression.times(1 + _TIP)
+    return expression.times(1 - _TIP) if zero_point == limits_of(dtype)[0] else expression
 
 
 def _with_first_rounding(node: ir.Node, expression: Expression) -> Expression:
