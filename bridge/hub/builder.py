@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -15,20 +15,27 @@ from bridge.hub.inference import Result, infer
 from bridge.hub.model import COMPOSITE_DOMAIN
 from bridge.hub.origin import Origin
 from bridge.hub.semantics import PLAIN, Semantics, semantics_of
+from bridge.hub.shapes import Shape
+from bridge.hub.size_inference import infer_dims
+from bridge.hub.symbols import Dim, Size
 from bridge.hub.values import (
     attributes_of,
     constant,
     data_of,
+    dims_of,
     dtype_of,
+    has_known_dims,
     is_static,
+    is_symbolic_constant,
     new_value,
     origin_of,
     rank_of,
     shape_of,
+    symbolic_constant,
 )
 
-# A Python number takes the type of the node's first tensor; a list or tuple is int64.
-Operand = ir.Value | np.ndarray | np.generic | float | Sequence[int] | None
+# A Python number takes the type of the node's first tensor; a list or tuple is int64. Either may hold open sizes.
+Operand = ir.Value | np.ndarray | np.generic | float | Dim | Sequence[Size] | None
 
 END = np.iinfo(np.int64).max  # as the bound of a Slice, past any axis
 
@@ -44,9 +51,15 @@ def as_values(operands: Sequence[Operand]) -> list[ir.Value | None]:
     while values and values[-1] is None:
         values.pop()
     return [
-        v if v is None or isinstance(v, ir.Value) else constant(v, np.int64 if isinstance(v, Sequence) else like)
+        v
+        if v is None or isinstance(v, ir.Value)
+        else symbolic_constant(v, np.int64 if isinstance(v, Sequence) else like)
         for v in values
     ]
+
+
+def _has_open_sizes(value: ir.Value | None) -> bool:
+    return value is not None and (is_symbolic_constant(value) or (not is_static(value) and has_known_dims(value)))
 
 
 class Builder:
@@ -141,6 +154,8 @@ class Builder:
         outputs = [new_value(dtype, shape) for dtype, shape in results]
         node = ir.Node(domain, kind, as_values(operands), make_attributes(attributes), outputs=outputs)
         node.meta.update(origin=self.origin, semantics=self.semantics)
+        if not all(map(is_static, outputs)) and any(map(_has_open_sizes, node.inputs)):
+            infer_dims(node)
         if self.behind is not None:
             self.graph.insert_after(self.behind, node)
             self.behind = node
@@ -175,9 +190,12 @@ class Builder:
     def channels_last(self, x: ir.Value) -> ir.Value:
         return self.transpose(x, [0, *range(2, rank_of(x)), 1])
 
-    def reshape(self, x: ir.Value, shape: Sequence[int | None]) -> ir.Value:
-        """One dimension may be None or -1."""
-        sizes = [-1 if size is None else int(size) for size in shape]
+    def reshape(self, x: ir.Value, shape: Sequence[Size | None]) -> ir.Value:
+        """One dimension may be None or -1. Any may be an expression of open sizes."""
+        if any(isinstance(size, Dim) for size in shape):
+            dims = tuple(-1 if size is None else size for size in shape)
+            return x if dims == dims_of(x) else self.op("Reshape", x, dims)
+        sizes = [-1 if size is None else int(size) for size in cast(Shape, shape)]
         if -1 in sizes and is_static(x) and 0 not in sizes:
             sizes[sizes.index(-1)] = math.prod(size or 0 for size in shape_of(x)) // -math.prod(sizes)
         if tuple(sizes) == shape_of(x):

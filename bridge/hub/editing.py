@@ -10,7 +10,16 @@ from bridge.hub.attributes import make_attributes
 from bridge.hub.builder import Builder, new_graph
 from bridge.hub.marks import mark_of, outranks, set_mark
 from bridge.hub.model import Hub
-from bridge.hub.values import attributes_of, inputs_of, subgraphs_of
+from bridge.hub.values import (
+    attributes_of,
+    dims_of,
+    dtype_of,
+    has_known_dims,
+    inputs_of,
+    is_static,
+    retype,
+    subgraphs_of,
+)
 
 # Looks at the last node of a pattern. Returns what replaces that node's result, or None to leave it.
 Rewrite = Callable[[Builder, ir.Node], ir.Value | None]
@@ -48,6 +57,8 @@ def replace(node: ir.Node, results: Sequence[ir.Value]) -> None:
     for old, new in zip(node.outputs, results, strict=True):
         if (mark := mark_of(old)) is not None and outranks(mark, mark_of(new)):
             set_mark(new, mark)
+        if has_known_dims(old) and not is_static(old) and not has_known_dims(new):
+            retype(new, dtype_of(new), dims_of(old))
         redirect(old, new)
     discard(node)
 
@@ -104,6 +115,8 @@ def copy_hub(hub: Hub) -> Hub:
         outputs=list(hub.outputs),
         states=list(hub.states),
         notes=list(hub.notes),
+        size_limits=dict(hub.size_limits),
+        input_dims=list(hub.input_dims),
     )
 
 

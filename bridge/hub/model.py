@@ -9,6 +9,7 @@ import numpy as np
 from bridge.hub.documentation import Documentation
 from bridge.hub.origin import Origin
 from bridge.hub.shapes import Shape
+from bridge.hub.symbols import Dims
 from bridge.hub.tensors import Port, State
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Hub:
     holds_integers: bool = False  # floats hold whole numbers, and any narrower arithmetic would change them
     # The largest value of a named size for which the converted model holds, such as the length of a position table.
     size_limits: dict[str, int] = field(default_factory=dict)
+    input_dims: list[Dims] = field(default_factory=list)  # of each port in `inputs`, once open sizes have their symbols
 
     @property
     def metadata(self) -> dict[str, str]:

@@ -12,7 +12,17 @@ from bridge.hub.model import Hub
 from bridge.hub.names import Names, readable_name
 from bridge.hub.semantics import hints_of, semantics_of
 from bridge.hub.shapes import show
-from bridge.hub.values import attributes_of, data_of, dtype_of, origin_of, shape_of
+from bridge.hub.values import (
+    attributes_of,
+    data_of,
+    dims_of,
+    dtype_of,
+    has_known_dims,
+    is_symbolic_constant,
+    noted_entries,
+    origin_of,
+    shape_of,
+)
 
 _MOST_ELEMENTS_SHOWN = 8
 
@@ -39,13 +49,16 @@ class _Printer:
 
     def define(self, value: ir.Value, name: str) -> str:
         self._defined[value] = _quoted(self._names.claim(name))
-        return f"{self._defined[value]}: {dtype_of(value)}{show(shape_of(value))}"
+        shape = dims_of(value) if has_known_dims(value) else shape_of(value)
+        return f"{self._defined[value]}: {dtype_of(value)}{show(shape)}"
 
     def operand(self, value: ir.Value | None) -> str:
         if value is None:
             return "none"
         if (data := data_of(value)) is not None:
             return _array(data, value.name)
+        if is_symbolic_constant(value):
+            return f"{dtype_of(value)}({np.asarray(noted_entries(value)).tolist()})"
         return self._defined.get(value, "undefined")
 
     def nodes(self, graph: ir.Graph) -> Iterator[str]:

@@ -20,9 +20,11 @@ import onnx_ir as ir
 from bridge.hub import kinds
 from bridge.hub.composites.scaling import tabulated
 from bridge.hub.registry import Registry
+from bridge.hub.symbols import most
 from bridge.hub.values import (
     axes_of,
     data_of,
+    dims_of,
     dtype_of,
     input_at,
     inputs_of,
@@ -202,8 +204,8 @@ def _position(node: ir.Node, of: RangeOf) -> Range | None:
 
 
 def _indices_along(node: ir.Node, default_axis: int) -> Range | None:
-    length = shape_of(inputs_of(node)[0])[node.attributes.get_int("axis", default_axis)]
-    return Range(0, length - 1) if length else None
+    length = most(dims_of(inputs_of(node)[0])[node.attributes.get_int("axis", default_axis)])
+    return Range(0, length - 1) if 0 < length < math.inf else None
 
 
 @_FUNCTIONS.register("Cast", "RoundCast")

@@ -11,7 +11,7 @@ from bridge.hub.marks import marked_values
 from bridge.hub.model import Hub
 from bridge.hub.shapes import Shape, compatible, show
 from bridge.hub.tensors import Port
-from bridge.hub.values import attributes_of, dtype_of, inputs_of, producer, shape_of, subgraphs_of
+from bridge.hub.values import attributes_of, dtype_of, inputs_of, is_symbolic_constant, producer, shape_of, subgraphs_of
 
 
 class InvalidHub(AssertionError):
@@ -59,7 +59,8 @@ def _check_graph(graph: ir.Graph, outer: set[ir.Value]) -> None:
     for node in graph:
         _require("origin" in node.meta and "semantics" in node.meta, f"a {node.op_type} has no origin or semantics")
         for value in inputs_of(node):
-            _require(value in defined or value.const_value is not None, "an operand is read before it is computed")
+            is_given = value.const_value is not None or is_symbolic_constant(value)
+            _require(value in defined or is_given, "an operand is read before it is computed")
         for value in (*inputs_of(node), *node.outputs):
             _require(value.type is not None and value.shape is not None, "a value has no type or no rank")
         for inner in subgraphs_of(node):

@@ -1,10 +1,11 @@
 """Questions about the hub's values and nodes.
 
 A constant is a value with data and no producer. It belongs to no graph until the hub is exported.
+A symbolic constant is one whose entries are expressions of open sizes. Only the passes for ncnn make those.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import ml_dtypes
@@ -15,20 +16,31 @@ from bridge.errors import UnsupportedError
 from bridge.hub.marks import mark_of
 from bridge.hub.origin import Origin
 from bridge.hub.shapes import Shape
+from bridge.hub.symbols import Dim, Dims, Size, are_known, unknown_size
 
+FIX_THE_INPUTS = "fix the inputs with --input-shape"  # the way out of a refusal that a dynamic size causes
 FLOAT32 = np.dtype(np.float32)
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-def new_value(dtype: np.dtype | type, shape: Shape, name: str | None = None) -> ir.Value:
+def new_value(dtype: np.dtype | type, shape: Shape | Dims, name: str | None = None) -> ir.Value:
     value = ir.Value(name=name)
     retype(value, dtype, shape)
     return value
 
 
-def retype(value: ir.Value, dtype: np.dtype | type, shape: Shape) -> None:
+def retype(value: ir.Value, dtype: np.dtype | type, shape: Shape | Dims) -> None:
     value.type = ir.TensorType(ir.DataType.from_numpy(np.dtype(dtype)))
-    value.shape = ir.Shape(shape)
+    if any(isinstance(size, Dim) for size in shape):
+        value.meta["dims"] = tuple(unknown_size() if size is None else size for size in shape)
+        shape = as_shape(shape)
+    elif value.shape is not None:
+        value.meta.pop("dims", None)
+    value.shape = ir.Shape(cast(Shape, shape))
+
+
+def as_shape(dims: Shape | Dims) -> Shape:
+    return tuple(None if isinstance(size, Dim) else size for size in dims)
 
 
 def constant(data: Any, dtype: np.dtype | type | None = None, name: str | None = None) -> ir.Value:
@@ -37,6 +49,34 @@ def constant(data: Any, dtype: np.dtype | type | None = None, name: str | None =
     value = new_value(array.dtype, array.shape, name)
     value.const_value = ir.Tensor(array)
     return value
+
+
+def symbolic_constant(entries: Any, dtype: np.dtype | type = np.int64) -> ir.Value:
+    """A tensor of sizes. It is a plain constant if none of them is open."""
+    array = np.array(entries, object)
+    if not any(isinstance(entry, Dim) for entry in array.flat):
+        return constant(entries, dtype)
+    value = new_value(dtype, array.shape)
+    value.meta["entries"] = array
+    return value
+
+
+def is_symbolic_constant(value: ir.Value | None) -> bool:
+    return value is not None and value.producer() is None and "entries" in value.meta
+
+
+def noted_entries(value: ir.Value) -> np.ndarray | None:
+    """What `sizes.followed` has found of a computed value's entries, or those of a symbolic constant."""
+    return value.meta.get("entries")
+
+
+def listed_sizes(value: ir.Value | None) -> list[Size] | None:
+    """The entries of a constant or a symbolic one, flattened. None unless each is a whole number or an expression."""
+    entries = None if value is None else data_of(value) if value.const_value is not None else noted_entries(value)
+    if entries is None:
+        return None
+    sizes = [int(each) if isinstance(each, float) and each.is_integer() else each for each in entries.ravel().tolist()]
+    return sizes if all(isinstance(size, int | Dim) for size in sizes) else None
 
 
 def dtype_of(value: ir.Value) -> np.dtype:
@@ -49,6 +89,26 @@ def shape_of(value: ir.Value) -> Shape:
     return tuple(size if isinstance(size, int) else None for size in value.shape.dims)
 
 
+def dims_of(value: ir.Value) -> Dims:
+    """The shape with an expression for each dynamic size. One that nothing is known of equals no other size."""
+    shape = shape_of(value)
+    if None not in shape:
+        return cast(Dims, shape)
+    if "dims" not in value.meta:
+        value.meta["dims"] = tuple(unknown_size() if size is None else size for size in shape)
+    return value.meta["dims"]
+
+
+def has_known_dims(value: ir.Value) -> bool:
+    """Whether each size is static, or an expression of the inputs' open sizes."""
+    return is_static(value) or ("dims" in value.meta and are_known(value.meta["dims"]))
+
+
+def known_dims(value: ir.Value) -> Dims:
+    """For code that handles open sizes."""
+    return dims_of(value) if has_known_dims(value) else static_shape(value)
+
+
 def rank_of(value: ir.Value) -> int:
     assert value.shape is not None
     return len(value.shape)
@@ -58,11 +118,11 @@ def is_static(value: ir.Value) -> bool:
     return None not in shape_of(value)
 
 
-def static_sizes(shape: Shape) -> tuple[int, ...]:
+def static_sizes(shape: Sequence[Size | None]) -> tuple[int, ...]:
     """For the part of a shape that must be known, where the other axes may be dynamic."""
-    if None in shape:
-        raise UnsupportedError("it needs a static shape; fix the inputs with --input-shape")
-    return cast(tuple[int, ...], shape)
+    if any(size is None or isinstance(size, Dim) for size in shape):
+        raise UnsupportedError(f"it needs a static shape; {FIX_THE_INPUTS}")
+    return cast(tuple[int, ...], tuple(shape))
 
 
 def static_shape(value: ir.Value) -> tuple[int, ...]:
@@ -90,6 +150,8 @@ def data_of(value: ir.Value | None) -> np.ndarray | None:
 
 
 def required_data(value: ir.Value | None, what: str) -> np.ndarray:
+    if is_symbolic_constant(value):
+        raise UnsupportedError(f"its {what} must be constant; {FIX_THE_INPUTS}")
     if (data := data_of(value)) is None:
         raise UnsupportedError(f"its {what} must be constant; freeze it when exporting")
     return data

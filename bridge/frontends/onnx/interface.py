@@ -1,5 +1,7 @@
 """The inputs, outputs and state of an ONNX model."""
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
@@ -39,6 +41,10 @@ def lower(model: ir.Model, options: Options, choose_shapes: ShapeChooser) -> Hub
     outputs = [_port(old, new, [new.producer()]) for old, new in zip(source.outputs, results, strict=True)]
     for old, new in [*zip(given, arguments, strict=False), *zip(source.outputs, b.graph.outputs, strict=True)]:
         _name_dimensions(old, new)
+    inputs = [
+        replace(port, size_names=_size_names(old, new))
+        for port, old, new in zip(inputs, given, arguments, strict=False)
+    ]
     hub = Hub(b.graph, inputs, outputs[: len(outputs) - len(states)], states, b.context.opset, notes)
     for note in context.notes:
         hub.note(note)
@@ -71,6 +77,13 @@ def _port(old: ir.Value, new: ir.Value, neighbours: list[ir.Node | None]) -> Por
     is_quantized = dtype_of(new).kind in "iu" and (new.producer() is None or producer(new, "QuantizeLinear"))
     scales = {quantization_of(node) if is_quantized else None for node in neighbours}
     return Port(old.name or "", dtype_of(new), shape_of(new), quantization=scales.pop() if len(scales) == 1 else None)
+
+
+def _size_names(old: ir.Value, new: ir.Value) -> tuple[str | None, ...]:
+    """The names that the file gives the open sizes."""
+    if old.shape is None or None not in shape_of(new):
+        return ()
+    return tuple(getattr(size, "value", None) or None for size in old.shape.dims)
 
 
 def _name_dimensions(old: ir.Value, new: ir.Value) -> None:

@@ -27,9 +27,19 @@ from bridge.hub.origin import Origin
 from bridge.hub.quantized import affine_of
 from bridge.hub.refusals import placeholder
 from bridge.hub.registry import Registry
-from bridge.hub.sizes import followed, is_partial
+from bridge.hub.sizes import followed
 from bridge.hub.tensors import ErrorBound, Port
-from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, inputs_of, origin_of, producer, shape_of
+from bridge.hub.values import (
+    FLOAT32,
+    constant,
+    data_of,
+    dtype_of,
+    inputs_of,
+    noted_entries,
+    origin_of,
+    producer,
+    shape_of,
+)
 from bridge.limits import MAX_NESTING, check_size
 
 # Only for operators that need more than a copy. The name of one outside the standard starts with its domain.
@@ -252,7 +262,7 @@ class Lowering(Dispatcher[ir.Node, ir.Value, Held]):
         if is_constant and (computed := evaluate(schema, arrays, attributes, results)) is not None:
             return [constant(data, name=inputs[0].name if inputs[0] else None) for data in computed]
         outputs = self.node(kind, inputs, results, attributes)
-        is_of_sizes = any(x is not None and is_partial(x) for x in inputs)
+        is_of_sizes = kind == "Shape" or any(x is not None and noted_entries(x) is not None for x in inputs)
         return [followed(outputs[0])] if is_of_sizes and count == 1 else outputs
 
 

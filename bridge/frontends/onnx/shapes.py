@@ -8,7 +8,6 @@ import onnx_ir as ir
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.frontends.onnx.lowering import OPERATORS, Held, Lowering
 from bridge.frontends.onnx.reading import array_of
-from bridge.hub.sizes import holding
 from bridge.hub.values import (
     constant,
     data_of,
@@ -55,7 +54,7 @@ def _cast_like(b: Lowering, x: ir.Value, like: ir.Value, **attributes: Any) -> l
 @OPERATORS.register("Shape")
 def _shape(b: Lowering, x: ir.Value, *, start: int | None = None, end: int | None = None) -> list[ir.Value]:
     sizes = shape_of(x)[start:end]
-    return [holding(b.copied(x, start=start, end=end)[0], sizes) if None in sizes else constant(sizes, np.int64)]
+    return b.copied(x, start=start, end=end) if None in sizes else [constant(sizes, np.int64)]
 
 
 @OPERATORS.register("Size")
