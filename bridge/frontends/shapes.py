@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from bridge.errors import UsageError
-from bridge.hub.shapes import Shape, compatible, show
+from bridge.hub.shapes import Shape, compatible, merge, show
 from bridge.limits import check_size
 from bridge.options import InputShapes, Options
 from bridge.text import counted
@@ -24,10 +24,28 @@ def input_shapes(inputs: Stated, options: Options) -> Chosen:
                 raise UsageError(f"input {name!r} has no rank; give its shape, as in --input-shape {name}=1,224,224,3")
             shape = (None,) * len(wanted)
         if wanted is not None:
-            shape = _fitted(name, shape, tuple(int(size) for size in wanted))
+            shape = _fitted(name, shape, tuple(None if size is None else int(size) for size in wanted))
         check_size(name, shape)
         shapes.append(shape)
     return shapes, []
+
+
+def open_input_shapes(inputs: Stated, options: Options) -> Chosen:
+    """Like `input_shapes`, but a dynamic batch size becomes 1 unless the user leaves it open."""
+    shapes, notes = input_shapes(inputs, options)
+    given = _by_position([name for name, _ in inputs], options.input_shapes)
+    for index, ((name, stated), wanted) in enumerate(zip(inputs, given, strict=True)):
+        shape = shapes[index]
+        if wanted is None and shape[:1] == (None,):
+            shapes[index] = (1, *shape[1:])
+            notes.append(_batch_note(name))
+        elif stated is not None and stated[1:] != shape[1:]:
+            notes.append(f"input {name!r} is {show(stated)} in the source; the file is for {show(shape)} alone")
+    return shapes, notes
+
+
+def _batch_note(name: str) -> str:
+    return f"input {name!r} has a dynamic batch size, now fixed at 1; --input-shape sets another"
 
 
 def fixed_input_shapes(inputs: Stated, options: Options) -> Chosen:
@@ -42,7 +60,7 @@ def fixed_input_shapes(inputs: Stated, options: Options) -> Chosen:
             )
         if None in shape:
             shapes[index] = (1, *shape[1:])
-            notes.append(f"input {name!r} has a dynamic batch size, now fixed at 1; --input-shape sets another")
+            notes.append(_batch_note(name))
     return shapes, notes
 
 
@@ -51,7 +69,7 @@ def static_input_shapes(inputs: Stated, options: Options) -> list[Shape]:
     return fixed_input_shapes(inputs, options)[0]
 
 
-def _by_position(names: list[str], given: InputShapes | None) -> list[Sequence[int] | None]:
+def _by_position(names: list[str], given: InputShapes | None) -> list[Sequence[int | None] | None]:
     if isinstance(given, Mapping):
         if unknown := [name for name in given if name not in names]:
             raise UsageError(f"the model has no input {unknown[0]!r}; its inputs are {', '.join(map(repr, names))}")
@@ -62,7 +80,7 @@ def _by_position(names: list[str], given: InputShapes | None) -> list[Sequence[i
     return listed + [None] * (len(names) - len(listed))
 
 
-def _fitted(name: str, shape: Shape, wanted: tuple[int, ...]) -> Shape:
-    if not compatible(shape, wanted) or any(size < 1 for size in wanted):
+def _fitted(name: str, shape: Shape, wanted: Shape) -> Shape:
+    if not compatible(shape, wanted) or any(size is not None and size < 1 for size in wanted):
         raise UsageError(f"input {name!r} is {show(shape)} and cannot be {show(wanted)}; only a ? can be set")
-    return wanted
+    return merge(shape, wanted)

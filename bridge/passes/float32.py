@@ -4,7 +4,7 @@ import numpy as np
 
 from bridge.hub.editing import set_attributes
 from bridge.hub.model import Hub
-from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, retype, shape_of
+from bridge.hub.values import FLOAT32, constant, data_of, dims_of, dtype_of, retype
 
 # 8-bit floats stay, to be refused: without their rounding a model is another model.
 _CHANGED = frozenset({"bfloat16", "float16", "float64"})
@@ -16,7 +16,7 @@ def compute_in_float32(hub: Hub) -> None:
     for value in [*hub.graph.inputs, *(value for node in hub.graph for value in node.outputs)]:
         if dtype_of(value).name in _CHANGED:
             found.add(dtype_of(value).name)
-            retype(value, FLOAT32, shape_of(value))
+            retype(value, FLOAT32, dims_of(value))
     if not found:
         return
     for node in hub.graph:

@@ -11,10 +11,13 @@ from bridge.hub.editing import Rewrite, graphs, replace, rewrite, walk
 from bridge.hub.marks import mark_of, outranks, set_mark
 from bridge.hub.model import Hub
 from bridge.hub.shapes import Shape, inverse
+from bridge.hub.symbols import Dims
 from bridge.hub.values import (
     attributes_of,
     axes_of,
+    dims_of,
     dtype_of,
+    has_known_dims,
     inputs_of,
     is_static,
     pads_of,
@@ -90,24 +93,29 @@ def _merge_transposes(b: Builder, node: ir.Node) -> ir.Value | None:
     return x if perm == sorted(perm) else None
 
 
-def _fits_a_reshape(shape: Shape) -> bool:
+def _fits_a_reshape(shape: Shape | Dims) -> bool:
     """Whether a Reshape can name it with a constant, in which -1 stands for the one dynamic size."""
     return shape.count(None) <= 1 and 0 not in shape
 
 
+def _stated_shape(value: ir.Value) -> Shape | Dims:
+    """With expressions for the open sizes, where the target has those."""
+    return dims_of(value) if has_known_dims(value) else shape_of(value)
+
+
 def _merge_reshapes(b: Builder, node: ir.Node) -> ir.Value | None:
-    x, shape = inputs_of(node)[0], shape_of(node.outputs[0])
+    x, shape = inputs_of(node)[0], _stated_shape(node.outputs[0])
     if not _fits_a_reshape(shape):
         return None
     first = producer(x, *kinds.RESHAPES)
     x = x if first is None else inputs_of(first)[0]
-    if shape_of(x) == shape:
+    if _stated_shape(x) == shape:
         return x
     return b.reshape(x, shape) if first is not None or (node.op_type != "Reshape" and is_static(x)) else None
 
 
 def _as_reshape(b: Builder, node: ir.Node) -> ir.Value | None:
-    x, shape = inputs_of(node)[0], shape_of(node.outputs[0])
+    x, shape = inputs_of(node)[0], _stated_shape(node.outputs[0])
     return None if moves_data(shape_of(x), perm_of(node)) or not _fits_a_reshape(shape) else b.reshape(x, shape)
 
 
@@ -144,7 +152,7 @@ def _nonempty_parts(b: Builder, node: ir.Node) -> ir.Value | None:
 
 def _same_shape(b: Builder, node: ir.Node) -> ir.Value | None:
     x = inputs_of(node)[0]
-    return x if is_static(x) and shape_of(x) == shape_of(node.outputs[0]) else None
+    return x if has_known_dims(x) and dims_of(x) == dims_of(node.outputs[0]) else None
 
 
 def _neutral_operand(b: Builder, node: ir.Node) -> ir.Value | None:
@@ -159,8 +167,8 @@ def _share_repeats(graph: ir.Graph) -> None:
     """Equal Casts, Transposes and Reshapes of one value become one."""
     seen: dict[Hashable, ir.Value] = {}
     for node in graph:
-        if node.op_type in ("Cast", "Transpose", *kinds.RESHAPES) and _fits_a_reshape(shape_of(node.outputs[0])):
-            key = node.op_type, node.inputs[0], shape_of(node.outputs[0]), repr(attributes_of(node))
+        if node.op_type in ("Cast", "Transpose", *kinds.RESHAPES) and _fits_a_reshape(_stated_shape(node.outputs[0])):
+            key = node.op_type, node.inputs[0], _stated_shape(node.outputs[0]), repr(attributes_of(node))
             earlier = seen.get(key)
             if earlier is not None and earlier.graph is graph:
                 replace(node, [earlier])

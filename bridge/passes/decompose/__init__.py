@@ -9,7 +9,17 @@ from bridge.errors import UnsupportedError
 from bridge.hub.editing import graphs, prune, replace
 from bridge.hub.model import Hub
 from bridge.hub.refusals import placeholder
-from bridge.hub.values import attributes_of, constant, dtype_of, inputs_of, is_static, shape_of, size_of, static_shape
+from bridge.hub.values import (
+    attributes_of,
+    constant,
+    dtype_of,
+    has_known_dims,
+    inputs_of,
+    is_static,
+    shape_of,
+    size_of,
+    static_shape,
+)
 from bridge.passes.decompose import (
     activations,
     arithmetic,
@@ -74,9 +84,10 @@ def _apply(node: ir.Node) -> list[ir.Node]:
         if any(value.uses() or value.is_graph_output() for value in rest):
             raise UnsupportedError("only its first result can be computed; export the model without the others")
     except UnsupportedError as error:
-        if not all(map(is_static, (*inputs_of(node), *node.outputs))):
+        if not all(map(has_known_dims, (*inputs_of(node), *node.outputs))):
             return []  # the backend names the operator whose shape first depends on the data
-        replace(node, placeholder(b, node.inputs, [(dtype_of(y), shape_of(y)) for y in node.outputs], str(error)))
+        stand_ins = placeholder(b, node.inputs, [(dtype_of(y), shape_of(y)) for y in node.outputs], str(error))
+        replace(node, stand_ins)
         return []
     replace(node, [*results, *rest])
     return b.added

@@ -12,7 +12,14 @@ from bridge.hub.builder import Builder, Operand
 from bridge.hub.inference import Result
 from bridge.hub.registry import Registry
 from bridge.hub.semantics import semantics_of
-from bridge.hub.values import dtype_of, is_float, origin_of, static_shape
+from bridge.hub.symbols import Dims
+from bridge.hub.values import (
+    dtype_of,
+    is_float,
+    known_dims,
+    origin_of,
+    static_shape,
+)
 
 # A decomposition returns what replaces the node's results, or None if the node is simple enough as it is.
 DECOMPOSITIONS = Registry("{kind} has no decomposition")
@@ -40,6 +47,11 @@ class Decomposer(Builder):
     def result_shape(self) -> tuple[int, ...]:
         return static_shape(self.source.outputs[0])
 
+    @property
+    def result_dims(self) -> Dims:
+        """For a decomposition that also holds for open sizes."""
+        return known_dims(self.source.outputs[0])
+
     def node(
         self,
         kind: str,
@@ -55,7 +67,7 @@ class Decomposer(Builder):
         return outputs
 
     def part(self, x: ir.Value, axis: int, start: int, stop: int) -> ir.Value:
-        return x if (start, stop) == (0, static_shape(x)[axis]) else self.op("Slice", x, [start], [stop], [axis])
+        return x if (start, stop) == (0, known_dims(x)[axis]) else self.op("Slice", x, [start], [stop], [axis])
 
     def join(self, parts: Sequence[ir.Value], axis: int) -> ir.Value:
         return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)

@@ -73,7 +73,7 @@ def _dropout(
 ) -> list[ir.Value]:
     if training is not None and scalar_of(training) != 0 and scalar_of(ratio) != 0:
         raise UnsupportedError("it is in training mode; export the model for inference")
-    return [x, b.op("Expand", np.True_, list(b.result_shape))]
+    return [x, b.op("Expand", np.True_, list(b.result_dims))]
 
 
 @DECOMPOSITIONS.register("Split")

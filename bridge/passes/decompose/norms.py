@@ -89,8 +89,8 @@ def _group_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> ir.Value:
-    groups = _standardized(b, b.reshape(x, [b.result_shape[0], num_groups, -1]), [2], epsilon)
-    return _by_channel(b, b.reshape(groups, b.result_shape), scale, bias)
+    groups = _standardized(b, b.reshape(x, [b.result_dims[0], num_groups, -1]), [2], epsilon)
+    return _by_channel(b, b.reshape(groups, b.result_dims), scale, bias)
 
 
 @DECOMPOSITIONS.register("BatchNormalization")

@@ -14,12 +14,12 @@ from bridge.hub.values import (
     data_of,
     dtype_of,
     is_float,
+    known_dims,
     limits_of,
     rank_of,
     scalar_of,
     shape_of,
     size_of,
-    static_shape,
 )
 from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer
 
@@ -106,7 +106,7 @@ def _matmul_integer(
         total, rows = b.op("Sub", total, b.op("Mul", zero, columns)), b.op("Sub", rows, zero)
     if second is None and y_zero is not None:
         total = b.op("Sub", total, b.op("Mul", b.op("ReduceSum", rows, [-1]), b.cast(y_zero, INT32)))
-    return b.reshape(total, b.result_shape)
+    return b.reshape(total, b.result_dims)
 
 
 @DECOMPOSITIONS.register("ConvInteger")
@@ -125,10 +125,15 @@ def _conv_integer(
 
     def convolved(image: ir.Value) -> ir.Value:
         return b.composite(
-            "IntConv", [image, weight], (INT32, b.result_shape), input_zp=first or 0, weight_zp=second, **given
+            "IntConv",
+            [image, weight],
+            (INT32, shape_of(b.source.outputs[0])),
+            input_zp=first or 0,
+            weight_zp=second,
+            **given,
         )
 
     if first is not None or x_zero is None:
         return convolved(x)
-    ones = b.op("Expand", constant(1, dtype_of(x)), list(static_shape(x)))
+    ones = b.op("Expand", constant(1, dtype_of(x)), known_dims(x))
     return b.op("Sub", convolved(x), b.op("Mul", convolved(ones), b.cast(x_zero, INT32)))

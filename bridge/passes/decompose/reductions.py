@@ -8,7 +8,15 @@ import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
 from bridge.hub.builder import END
-from bridge.hub.values import axes_of, constant, dtype_of, is_float, rank_of, required_ints, static_shape
+from bridge.hub.values import (
+    axes_of,
+    constant,
+    dtype_of,
+    is_float,
+    rank_of,
+    required_ints,
+    static_shape,
+)
 from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer, in_float32
 
 _LARGEST_TOP = 128
@@ -43,7 +51,7 @@ def _reduce(
         raise UnsupportedError("its axes must be constant; freeze them when exporting")
     if not axes:  # each element by itself
         x, axes = b.reshape(x, [-1, 1]), [1]
-    return b.reshape(_KEEPING_RANK[b.source.op_type](b, x, axes), b.result_shape)
+    return b.reshape(_KEEPING_RANK[b.source.op_type](b, x, axes), b.result_dims)
 
 
 def _global_pool(kind: str, b: Decomposer, x: ir.Value) -> ir.Value:

@@ -16,16 +16,17 @@ from bridge.hub.values import (
     FLOAT32,
     attributes_of,
     data_of,
+    dims_of,
     dtype_of,
+    has_known_dims,
     input_at,
     inputs_of,
-    is_static,
+    known_dims,
     perm_of,
     private_producer,
     producer,
     rank_of,
     shape_of,
-    static_shape,
 )
 from bridge.passes.fusions.matching import orders_of
 
@@ -47,10 +48,10 @@ def _as_gemm(b: Builder, node: ir.Node) -> ir.Value | None:
     x, matrix = inputs_of(node)[0], data_of(node.inputs[1])
     if matrix is None or matrix.ndim < 2 or math.prod(matrix.shape[:-2]) != 1 or not matrix.size:
         return None
-    if not is_static(x) or dtype_of(x) != FLOAT32:
+    if not has_known_dims(x) or dtype_of(x) != FLOAT32:
         return None
-    product = b.op("Gemm", b.reshape(x, [-1, matrix.shape[-2]]), matrix.reshape(matrix.shape[-2:]))
-    return b.reshape(product, shape_of(node.outputs[0]))
+    rows = b.op("Gemm", b.reshape(x, [-1, matrix.shape[-2]]), matrix.reshape(matrix.shape[-2:]))
+    return b.reshape(rows, dims_of(node.outputs[0]))
 
 
 def _is_plain(layer: ir.Node) -> bool:
@@ -72,7 +73,7 @@ def _per_channel(data: np.ndarray, x: ir.Value, result: ir.Value) -> np.ndarray 
     inner = tuple(itertools.dropwhile(lambda size: size == 1, data.shape))
     if rank_of(result) == 2 and data.size == channels and inner == shape_of(x)[-len(inner) :]:
         return data.ravel()  # the channels may have been split, as into the heads of an attention layer
-    axes = [1] if x is result else own_axes(static_shape(x), static_shape(result), [1])
+    axes = [1] if x is result else own_axes(known_dims(x), known_dims(result), [1])
     sizes = (1,) * (rank_of(x) - data.ndim) + data.shape
     return data.ravel() if axes and data.size == sizes[axes[0]] == channels else None
 
@@ -97,10 +98,10 @@ def _into_layer(keep_whole_weights: bool, b: Builder, node: ir.Node) -> ir.Value
     data = data_of(y)
     if data is None or shape_of(x) != shape_of(node.outputs[0]):
         return None
-    reshape = private_producer(x, "Reshape") if is_static(x) else None
+    reshape = private_producer(x, "Reshape") if has_known_dims(x) else None
     result = x if reshape is None else inputs_of(reshape)[0]
     layer = private_producer(result, *_LINEAR)
-    if layer is None or not _is_plain(layer) or (reshape is not None and not is_static(result)):
+    if layer is None or not _is_plain(layer) or (reshape is not None and not has_known_dims(result)):
         return None
     with np.errstate(divide="ignore", over="ignore"):
         data = 1 / data if node.op_type == "Div" else data
@@ -117,7 +118,7 @@ def _into_layer(keep_whole_weights: bool, b: Builder, node: ir.Node) -> ir.Value
         bias = None if bias is None else bias * numbers
     kind, b = layer.op_type.replace("MatMul", "Gemm"), Builder.at(node, layer)
     fused = b.op(kind, layer.inputs[0], weights, bias, **attributes_of(layer))
-    return fused if reshape is None else b.reshape(fused, shape_of(x))
+    return fused if reshape is None else b.reshape(fused, dims_of(x))
 
 
 def _flatten_in_place(b: Builder, node: ir.Node) -> ir.Value | None:

@@ -1,25 +1,23 @@
 """Finds attention among the products and the softmax that exporters write for it."""
 
-import math
-
 import onnx_ir as ir
 
 from bridge.hub.builder import Builder
 from bridge.hub.composites.attention import attention
 from bridge.hub.editing import rewrite
 from bridge.hub.model import Hub
-from bridge.hub.shapes import Sizes
+from bridge.hub.symbols import Dims, product
 from bridge.hub.values import (
     FLOAT32,
     data_of,
     dtype_of,
     either_order,
+    has_known_dims,
     inputs_of,
-    is_static,
+    known_dims,
     perm_of,
     private_producer,
     rank_of,
-    static_shape,
 )
 from bridge.passes.fusions.matching import unscaled
 
@@ -44,24 +42,24 @@ def _attention(b: Builder, node: ir.Node) -> ir.Value | None:
         return None
     scores = inputs_of(softmax)[0]
     masked = private_producer(scores, "Add")
-    for product, mask in either_order(masked) if masked else [(scores, None)]:
-        if not is_static(product) or static_shape(product) != static_shape(scores):
+    for scaled, mask in either_order(masked) if masked else [(scores, None)]:
+        if not has_known_dims(scaled) or known_dims(scaled) != known_dims(scores):
             continue
-        unmasked, scale = unscaled(product)
+        unmasked, scale = unscaled(scaled)
         matmul = private_producer(_unshaped(unmasked), "MatMul")
         if matmul is not None and _have_equal_heads(*inputs_of(matmul), values, scores, result):
             queries, keys = inputs_of(matmul)
-            return b.reshape(_fused(b, queries, keys, values, mask, scale, static_shape(scores)), static_shape(result))
+            return b.reshape(_fused(b, queries, keys, values, mask, scale, known_dims(scores)), known_dims(result))
     return None
 
 
 def _is_stack_of_matrices(x: ir.Value) -> bool:
-    return rank_of(x) > 1 and is_static(x) and 0 not in static_shape(x)
+    return rank_of(x) > 1 and has_known_dims(x) and 0 not in known_dims(x)
 
 
-def _by_heads(x: ir.Value) -> Sizes:
+def _by_heads(x: ir.Value) -> Dims:
     """The shape with all batch axes as one: heads, rows and columns."""
-    return math.prod(static_shape(x)[:-2]), *static_shape(x)[-2:]
+    return product(known_dims(x)[:-2]), *known_dims(x)[-2:]
 
 
 def _have_equal_heads(*tensors: ir.Value) -> bool:
@@ -75,11 +73,11 @@ def _unshaped(x: ir.Value) -> ir.Value:
     if (reshape := private_producer(x, "Reshape")) is None:
         return x
     source = inputs_of(reshape)[0]
-    return source if is_static(source) and _by_heads(source) == _by_heads(x) else x
+    return source if has_known_dims(source) and _by_heads(source) == _by_heads(x) else x
 
 
 def _fused(
-    b: Builder, queries: ir.Value, keys: ir.Value, values: ir.Value, mask: ir.Value | None, scale: float, scores: Sizes
+    b: Builder, queries: ir.Value, keys: ir.Value, values: ir.Value, mask: ir.Value | None, scale: float, scores: Dims
 ) -> ir.Value:
     """`keys` has a key in each column, and `scores` is the shape that the mask broadcasts to."""
     (queries, query_scale), (keys, key_scale) = unscaled(queries), unscaled(keys)
@@ -88,7 +86,7 @@ def _fused(
         # ncnn's layer divides the mask by its scale, which would turn the largest float into an infinity.
         if scale != 1:
             queries, scale = b.op("Mul", queries, scale), 1.0
-        if math.prod(static_shape(mask)[:-2]) == 1:
+        if product(known_dims(mask)[:-2]) == 1:
             mask = b.reshape(b.op("Expand", mask, list(scores[-2:])), scores[-2:])
         else:
             mask = b.reshape(b.op("Expand", mask, list(scores)), [-1, *scores[-2:]])

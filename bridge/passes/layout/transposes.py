@@ -32,7 +32,18 @@ from bridge.hub.marks import mark_of, set_mark
 from bridge.hub.model import Hub
 from bridge.hub.origin import Origin
 from bridge.hub.shapes import Shape, inverse
-from bridge.hub.values import axes_of, dtype_of, inputs_of, is_static, perm_of, producer, rank_of, retype, shape_of
+from bridge.hub.values import (
+    axes_of,
+    dims_of,
+    dtype_of,
+    inputs_of,
+    is_static,
+    perm_of,
+    producer,
+    rank_of,
+    retype,
+    shape_of,
+)
 from bridge.passes.layout.axes import reorder, tensor_positions
 from bridge.passes.simplify import moves_data, simplify
 
@@ -246,7 +257,7 @@ class _Region:
         for index in self._free_inputs(value, perm):
             assert self.hub is not None
             self.hub.inputs[index] = self.hub.inputs[index].transposed(perm)
-        retype(value, dtype_of(value), tuple(old[axis] for axis in perm))
+        retype(value, dtype_of(value), tuple(dims_of(value)[axis] for axis in perm))
         if mark is not None and mark.encoded_shape == old:
             set_mark(value, mark.transposed(perm))
         elif moves_data(old, perm) or not is_static(value):
