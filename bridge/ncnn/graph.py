@@ -1,6 +1,5 @@
 """An ncnn network: layers, and the shape of every blob, since ncnn itself checks none."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,12 +7,13 @@ from typing import cast
 
 import numpy as np
 
-from bridge.hub.shapes import Sizes
+from bridge.hub.symbols import Dims, Size, product, symbols_in
+from bridge.ncnn import expressions
 from bridge.ncnn.layers import LAYER_TYPES, Activation, has_param, param_id
 
 MAX_RANK = 4
 
-Param = int | float | Sequence[int] | Sequence[float]
+Param = int | float | str | Sequence[int] | Sequence[float]
 Params = dict[str, Param]  # by their names in `LAYER_TYPES`
 Field = Param | np.ndarray | None  # a parameter or an array of weights; None leaves it out
 
@@ -29,7 +29,7 @@ _ACTIVATIONS = {
 
 @dataclass(eq=False)
 class Blob:
-    shape: Sizes
+    shape: Dims
     layer: "Layer"
     name: str = ""  # a suggestion at first, and unique once the network is finished
 
@@ -37,8 +37,8 @@ class Blob:
         assert 1 <= len(self.shape) <= MAX_RANK and self.size, f"ncnn has no blob of the shape {self.shape}"
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Size:
+        return product(self.shape)
 
 
 @dataclass(eq=False)
@@ -50,17 +50,30 @@ class Layer:
     weights: dict[str, np.ndarray] = field(default_factory=dict)  # in their order in the .bin file
     outputs: list[Blob] = field(default_factory=list)
     may_overflow: bool = False  # its huge results are meant as infinities, so half precision does them no harm
+    rulers: int = 0  # how many of its last inputs it reads only for their shapes
+    is_input: bool = False  # the caller feeds its blob. Unless it is an Input, the caller may also leave that unset
+
+    @property
+    def operands(self) -> list[Blob]:
+        """The inputs whose elements it reads."""
+        return self.inputs[: len(self.inputs) - self.rulers]
+
+    @property
+    def oldest_release(self) -> str:
+        has_expression = any(isinstance(value, str) for value in self.params.values())
+        return expressions.FIRST_RELEASE if has_expression else LAYER_TYPES[self.kind].oldest_release
 
     @classmethod
     def of(cls, kind: str, name: str, inputs: Sequence[Blob], fields: Mapping[str, Field]) -> "Layer":
         """From parameters and weights by name. A name that the layer does not have is a KeyError."""
         arrays = LAYER_TYPES[kind].weights
-        layer = cls(kind, name, list(inputs))
+        layer = cls(kind, name, list(inputs), is_input=kind == "Input")
         layer.weights = {key: np.asarray(fields[key]) for key in arrays if fields.get(key) is not None}
         for key, value in fields.items():
             if key not in arrays and value is not None:
                 param_id(kind, key)
                 assert not isinstance(value, np.ndarray), f"{key} of {kind} is a parameter, not an array of weights"
+                assert not symbols_in(value if isinstance(value, Sequence) else [value]), f"{key} of {kind} is open"
                 layer.params[key] = value
         return layer
 
@@ -79,13 +92,13 @@ class Layer:
 class Net:
     layers: list[Layer] = field(default_factory=list)
 
-    def add(self, layer: Layer, *shapes: Sequence[int]) -> list[Blob]:
+    def add(self, layer: Layer, *shapes: Sequence[Size]) -> list[Blob]:
         layer.outputs = [Blob(tuple(shape), layer) for shape in shapes]
         self.layers.append(layer)
         return layer.outputs
 
     def prune(self, outputs: Sequence[Blob]) -> None:
-        needed = {blob.layer for blob in outputs} | {layer for layer in self.layers if layer.kind == "Input"}
+        needed = {blob.layer for blob in outputs} | {layer for layer in self.layers if layer.is_input}
         for layer in reversed(self.layers):
             if layer in needed:
                 needed.update(blob.layer for blob in layer.inputs)
@@ -118,7 +131,7 @@ class Net:
             self.layers.append(layer)
             for blob in layer.outputs:
                 places = readers.get(blob, [])
-                is_input_and_output = layer.kind == "Input" and any(reader is ends for reader, _ in places)
+                is_input_and_output = layer.is_input and any(reader is ends for reader, _ in places)
                 if len(places) > 1 or is_input_and_output:
                     copies = self.add(Layer("Split", f"{layer.name}/split", [blob]), *[blob.shape] * len(places))
                     for (reader, index), copy in zip(places, copies, strict=True):
@@ -126,17 +139,16 @@ class Net:
         return ends.inputs
 
 
-def natural(shape: Sequence[int]) -> Sizes:
+def natural(shape: Sequence[Size]) -> Dims:
     """How ncnn holds a tensor: without a batch axis of 1. Past four axes, those of size 1 go, then the first merge."""
     sizes = list(shape[1:] if len(shape) > 1 and shape[0] == 1 else shape)
     while len(sizes) > MAX_RANK and 1 in sizes:
         sizes.remove(1)
     if len(sizes) > MAX_RANK:
-        sizes[: 1 - MAX_RANK] = [math.prod(sizes[: 1 - MAX_RANK])]
+        sizes[: 1 - MAX_RANK] = [product(sizes[: 1 - MAX_RANK])]
     return tuple(sizes) or (1,)
 
 
 def shape_params(shape: Sequence[int]) -> Params:
     """A shape as the parameters of an Input, a MemoryData or a Reshape."""
-    names = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}[len(shape)]
-    return dict(zip(names, shape, strict=True))
+    return dict(zip(expressions.axis_letters(len(shape)), shape, strict=True))

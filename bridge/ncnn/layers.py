@@ -9,6 +9,9 @@ from dataclasses import dataclass, field
 
 from bridge.options import OLDEST_NCNN
 
+WHOLE_AXIS = -233  # as the start or the end of a Crop
+SAME_PADDING = {"SAME_UPPER": -233, "SAME_LOWER": -234}  # as each pad of a convolution
+
 
 class BinaryOp(enum.IntEnum):
     """`op_type` of BinaryOp. Those that start with R swap their operands."""
@@ -79,6 +82,8 @@ class PoolingType(enum.IntEnum):
 
 class PoolingPadMode(enum.IntEnum):
     VALID = 1  # only the stated padding; the default adds some for a last window
+    SAME_UPPER = 2
+    SAME_LOWER = 3
 
 
 class PaddingType(enum.IntEnum):
@@ -103,6 +108,7 @@ class SampleType(enum.IntEnum):
 
 
 class SamplePadding(enum.IntEnum):
+    ZEROS = 1
     BORDER = 2
 
 
@@ -187,7 +193,7 @@ LAYER_TYPES = {
     "Cast": LayerType(_ids(type_from=0, type_to=1)),
     "Clip": LayerType(_ids(min=0, max=1)),
     "Concat": LayerType(_ids(axis=0)),
-    "Crop": LayerType(_ids(starts=9, ends=10, axes=11)),
+    "Crop": LayerType(_ids(starts=9, ends=10, axes=11, starts_expr=19, ends_expr=20, axes_expr=21)),
     "CumulativeSum": LayerType(_ids(axis=0)),
     "DeepCopy": LayerType(),
     "ELU": LayerType(_ids(alpha=0)),
@@ -208,7 +214,9 @@ LAYER_TYPES = {
     ),
     "Input": LayerType(_SHAPE),
     "InstanceNorm": LayerType(_ids(channels=0, eps=1, affine=2), _plain("gamma_data", "beta_data")),
-    "Interp": LayerType(_ids(resize_type=0, output_height=3, output_width=4, align_corner=6)),
+    "Interp": LayerType(
+        _ids(resize_type=0, height_scale=1, width_scale=2, output_height=3, output_width=4, align_corner=6, size_expr=9)
+    ),
     "LSTM": _RECURRENT,
     "LayerNorm": LayerType(_ids(affine_size=0, eps=1, affine=2), _plain("gamma_data", "beta_data")),
     "MatMul": LayerType(_ids(transB=0)),
@@ -224,7 +232,7 @@ LAYER_TYPES = {
     # Without fixbug0=1, ncnn refuses a Reduction or a Softmax as written for an early release.
     "Reduction": LayerType(_ids(operation=0, reduce_all=1, axes=3, keepdims=4, fixbug0=5)),
     "Reorg": LayerType(_ids(stride=0, mode=1)),
-    "Reshape": LayerType(_SHAPE),
+    "Reshape": LayerType(_SHAPE | _ids(shape_expr=6)),
     "SDPA": LayerType(_ids(attn_mask=5, scale=6), oldest_release="20260114"),
     "SELU": LayerType({"alpha": 0, "lambda": 1}),
     "Scale": LayerType(_ids(scale_data_size=0, bias_term=1), _plain("scale_data", "bias_data")),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -28,8 +29,11 @@ class Line:
         """From parameters by name."""
         written = {}
         for key, value in sorted((param_id(kind, key), value) for key, value in params.items()):
-            if isinstance(value, Sequence):
-                written[str(_ARRAY_IDS - key)] = f"{len(value)},{','.join(map(_number, value))}"
+            if isinstance(value, str):
+                written[str(key)] = f'"{value}"'
+            elif isinstance(value, Sequence):
+                numbers = cast(Sequence[float], value)
+                written[str(_ARRAY_IDS - key)] = f"{len(numbers)},{','.join(map(_number, numbers))}"
             else:
                 written[str(key)] = _number(value)
         return cls(kind, name, inputs, outputs, written)

@@ -35,7 +35,7 @@ def lines_of(net: Net, fp32: Collection[Layer]) -> list[Line]:
     for layer in net.layers:
         inputs = [blob.name for blob in layer.inputs]
         for index, blob in enumerate(layer.inputs if layer in fp32 else ()):
-            if blob.layer not in fp32 and blob.layer.kind != "Input":
+            if blob.layer not in fp32 and not blob.layer.is_input:
                 inputs[index] = names.claim(f"{blob.name}/fp32")
                 lines.append(Line.of("DeepCopy", inputs[index], [blob.name], [inputs[index]], _ON_CPU))
         params = layer.params | _IN_FP32 if layer in fp32 else layer.params

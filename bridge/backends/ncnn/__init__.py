@@ -1,6 +1,7 @@
 """The hub as an ncnn model: NAME.ncnn.param, NAME.ncnn.bin and the manifest NAME.ncnn.json."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx_ir as ir
 
 from bridge.backends.ncnn import (
     arithmetic,
+    counting,
     gathering,
     linear,
     logic,
@@ -19,6 +21,7 @@ from bridge.backends.ncnn import (
     resizing,
     unary,
 )
+from bridge.backends.ncnn.advice import explainer, with_all_sizes
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, is_holdable
 from bridge.backends.ncnn.param_writer import NcnnWritten, ParamWriter
 from bridge.errors import UnsupportedError
@@ -29,19 +32,35 @@ from bridge.hub.origin import Origin
 from bridge.hub.refusals import refuse
 from bridge.hub.semantics import PLAIN, hints_of
 from bridge.hub.shapes import show
+from bridge.hub.symbols import Dim, Dims
 from bridge.hub.tensors import Port
-from bridge.hub.values import FLOAT32, dtype_of, is_float, limits_of, shape_of, static_shape
+from bridge.hub.values import (
+    FIX_THE_INPUTS,
+    FLOAT32,
+    as_shape,
+    dims_of,
+    dtype_of,
+    inputs_of,
+    is_float,
+    is_static,
+    known_dims,
+    limits_of,
+    shape_of,
+    static_sizes,
+)
 from bridge.ncnn.graph import Blob, Net, natural
 from bridge.ncnn.layers import LAYER_TYPES
 from bridge.ncnn.manifest import Manifest, StateBlobs, companions
 from bridge.ncnn.writer import clean_name, write_weights
 from bridge.options import OLDEST_NCNN, Options
 from bridge.passes.exact_division import MEANS
+from bridge.passes.open_sizes import infer_sizes
 
 # The modules register their layers as they are imported.
 __all__ = [
     "LAYERS",
     "arithmetic",
+    "counting",
     "gathering",
     "has_layer",
     "linear",
@@ -58,7 +77,7 @@ __all__ = [
 
 
 def write(hub: Hub, path: Path, options: Options) -> Written:
-    net, inputs, outputs, marks = _lower(hub)
+    net, inputs, outputs, marks = _lower(hub, options.ncnn_release)
     _name_everything(net, hub, inputs, outputs)
     files = [path, *companions(path)]
     writer = ParamWriter(net, _whole_inputs(hub, inputs), path)
@@ -72,8 +91,10 @@ def write(hub: Hub, path: Path, options: Options) -> Written:
 
 def _oldest_release(net: Net, hub: Hub) -> str:
     """The oldest ncnn that has all the layers. If that is a recent one, a note names the layer."""
-    release, kind = max((LAYER_TYPES[layer.kind].oldest_release, layer.kind) for layer in net.layers)
-    if release != OLDEST_NCNN:
+    release, kind = max((layer.oldest_release, layer.kind) for layer in net.layers)
+    if release != LAYER_TYPES[kind].oldest_release:
+        hub.note(f"needs ncnn {release}, for its open sizes; a file with fixed ones runs on older releases too")
+    elif release != OLDEST_NCNN:
         hub.note(f"needs ncnn {release}, for its {kind} layer; --ncnn-version {OLDEST_NCNN} writes for older releases")
     return release
 
@@ -89,6 +110,10 @@ def has_layer(node: ir.Node) -> bool:
     """Whether the node can stay as it is. ncnn has some operators only in their usual form."""
     if node.op_type in ("GRU", "LSTM", "RNN"):
         return recurrent.is_native(node)
+    if node.op_type == "Range":
+        return not is_static(node.outputs[0])
+    if node.op_type == "GridSample":
+        return not all(map(is_static, inputs_of(node)))
     if node.op_type == "Sign":  # that of integers needs the operators whose ranges are known
         return is_float(dtype_of(node.outputs[0]))
     if node.op_type in MEANS and hints_of(node).rounds_alone:  # ncnn's own multiply by a reciprocal
@@ -97,15 +122,18 @@ def has_layer(node: ir.Node) -> bool:
     return node.op_type in LAYERS and not is_dilated_pool
 
 
-def _lower(hub: Hub) -> tuple[Net, list[Blob], list[Blob], dict[Blob, Port]]:
-    b, graph = Lowering(holds_integers=hub.holds_integers), hub.graph
-    inputs = [b.add_input(value) for value in graph.inputs if is_holdable(value)]
-    refuse(b.run(graph), "ncnn")
+def _lower(hub: Hub, release: str | None) -> tuple[Net, list[Blob], list[Blob], dict[Blob, Port]]:
+    infer_sizes(hub)
+    b, graph = Lowering(release, holds_integers=hub.holds_integers), hub.graph
+    with _advising(hub):
+        inputs = [b.add_input(value) for value in graph.inputs if is_holdable(value)]
+    refuse(b.run(graph, explainer(hub)), "ncnn")
     states = [state.name for state in hub.states]
     _require_blobs([*(port.name for port in hub.inputs), *states], graph.inputs)
     _require_blobs([*(port.name for port in hub.outputs), *states], graph.outputs)
     b.origin, b.semantics = Origin("interface", "output"), PLAIN
-    outputs = [b.blob(value, natural(static_shape(value))) for value in graph.outputs]
+    with _advising(hub):
+        outputs = [b.blob(value, natural(known_dims(value))) for value in graph.outputs]
     marks = _marks_by_blob(b, graph)
     approximate = {blob for blob, port in marks.items() if port.bound.is_approximate}
     b.net.prune(outputs)
@@ -113,12 +141,34 @@ def _lower(hub: Hub) -> tuple[Net, list[Blob], list[Blob], dict[Blob, Port]]:
     return b.net, inputs, b.net.split(outputs), marks
 
 
+@contextlib.contextmanager
+def _advising(hub: Hub) -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedError as error:
+        raise UnsupportedError(
+            f"the model's interface cannot be converted to ncnn: {with_all_sizes(hub, str(error))}"
+        ) from None
+
+
+def _open_sizes(dims: Dims) -> list[Dim]:
+    return [size for size in dims if isinstance(size, Dim)]
+
+
+def _keeps_open_sizes(blob: Blob, value: ir.Value, mark: Port) -> bool:
+    """Whether the blob has each open size of the mark on an axis of its own, so that its tensor can be restored."""
+    sizes = _open_sizes(blob.shape)
+    return sizes == _open_sizes(dims_of(value)) and len(sizes) == mark.shape.count(None)
+
+
 def _marks_by_blob(b: Lowering, graph: ir.Graph) -> dict[Blob, Port]:
     """Values that differ only in shape share a blob. It takes one of their marks, and that mark's name."""
     marks: dict[Blob, Port] = {}
     for value, mark in marked_values(graph):
         blob = b.blobs.get(value)
-        if blob is not None and blob.layer.kind not in ("Input", "MemoryData") and outranks(mark, marks.get(blob)):
+        if blob is None or not _keeps_open_sizes(blob, value, mark):
+            continue
+        if blob.layer.kind not in ("Input", "MemoryData") and outranks(mark, marks.get(blob)):
             marks[blob], blob.name = mark, mark.name
     return marks
 
@@ -132,6 +182,10 @@ def _require_blobs(names: Sequence[str], values: Sequence[ir.Value]) -> None:
                 f"{name!r} is {dtype_of(value)} {show(shape_of(value))}, which ncnn's float32 blobs cannot hold; "
                 "the ONNX and TOSA targets keep it"
             )
+        if _open_sizes(natural(dims_of(value))) != _open_sizes(dims_of(value)):
+            raise UnsupportedError(
+                f"{name!r} has more than four axes, and an open one among its first; {FIX_THE_INPUTS}"
+            )
 
 
 def _name_everything(net: Net, hub: Hub, inputs: list[Blob], outputs: list[Blob]) -> None:
@@ -140,23 +194,33 @@ def _name_everything(net: Net, hub: Hub, inputs: list[Blob], outputs: list[Blob]
         fixed |= {blob: f"{side}{i}" if i < count else f"state_{side}{i - count}" for i, blob in enumerate(blobs)}
     blob_names, layer_names = Names(fixed.values(), clean_name), Names(clean=clean_name)
     for layer in net.layers:
-        layer.name = layer_names.claim(fixed[layer.outputs[0]] if layer.kind == "Input" else layer.name)
+        layer.name = layer_names.claim(fixed[layer.outputs[0]] if layer.is_input else layer.name)
         for blob in layer.outputs:
             blob.name = fixed.get(blob) or blob_names.claim(blob.name or f"{layer.name}/{layer.kind}")
 
 
 def _probe(port: Port, blob: Blob) -> Probe:
-    return Probe(port, blob.name, FLOAT32, blob.shape)
+    return Probe(port, blob.name, FLOAT32, as_shape(blob.shape))
 
 
 def _manifest(hub: Hub, inputs: list[Blob], outputs: list[Blob], oldest: str) -> Manifest:
     states = [
-        StateBlobs(old.name, new.name, old.shape, _compact(state.initial.astype(np.float32).reshape(old.shape)))
+        _state_blobs(state.initial, old, new)
         for state, old, new in zip(hub.states, inputs[len(hub.inputs) :], outputs[len(hub.outputs) :], strict=True)
     ]
     return Manifest(
-        [*map(_probe, hub.inputs, inputs)], [*map(_probe, hub.outputs, outputs)], states, oldest, hub.metadata
+        [*map(_probe, hub.inputs, inputs)],
+        [*map(_probe, hub.outputs, outputs)],
+        states,
+        oldest,
+        hub.metadata,
+        hub.size_limits,
     )
+
+
+def _state_blobs(initial: np.ndarray, old: Blob, new: Blob) -> StateBlobs:
+    shape = static_sizes(old.shape)
+    return StateBlobs(old.name, new.name, shape, _compact(initial.astype(np.float32).reshape(shape)))
 
 
 def _compact(initial: np.ndarray) -> np.ndarray:

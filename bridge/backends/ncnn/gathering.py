@@ -7,10 +7,22 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
+from bridge.backends.ncnn.movement import crop
 from bridge.errors import UnsupportedError
-from bridge.hub.values import data_of, rank_of, static_shape
+from bridge.hub.symbols import Dim, Dims, Size, most, product
+from bridge.hub.values import (
+    FIX_THE_INPUTS,
+    FLOAT32,
+    data_of,
+    known_dims,
+    rank_of,
+    static_shape,
+    static_sizes,
+    symbolic_constant,
+)
 from bridge.ncnn.graph import Blob
 from bridge.ncnn.layers import SamplePadding, SampleType
+from bridge.passes.open_sizes.counting import as_float, is_few
 
 LONGEST_ROW = 2**21  # beyond it, a float32 between -1 and 1 may name a neighbour
 _MOST_SLICES = 4
@@ -31,22 +43,28 @@ def sample(b: Lowering, image: Blob, grid: Blob, mode: SampleType) -> Blob:
 
 def _pick(b: Lowering, rows: ir.Value, indices: ir.Value, first: int = 0) -> ir.Value:
     """`rows[:, indices - first]`, with the indices flattened."""
-    count, length = static_shape(rows)
-    if length > LONGEST_ROW:
+    count, length = known_dims(rows)
+    if isinstance(length, Dim) and most(length) > LONGEST_ROW:
+        raise UnsupportedError(f"ncnn's float32 coordinates may not address all its entries; {FIX_THE_INPUTS}")
+    if most(length) > LONGEST_ROW:
         raise UnsupportedError(f"ncnn's float32 coordinates cannot address {length} entries; gather outside the model")
-    across = b.op("Add", b.op("Mul", b.cast(indices, np.float32), 2 / length), (1 - 2 * first) / length - 1)
+    if isinstance(length, Dim):
+        doubled = b.op("Add", b.op("Mul", b.cast(indices, np.float32), 2), 1 - 2 * first)
+        across = b.op("Sub", b.op("Div", doubled, as_float(length)), 1)
+    else:
+        across = b.op("Add", b.op("Mul", b.cast(indices, np.float32), 2 / length), (1 - 2 * first) / length - 1)
     grid = b.op("Pad", b.reshape(across, [1, 1, -1]), [0, 0, 0, 1, 0, 0])
-    blob = sample(b, b.blob(rows, (count, 1, length)), b.blob(grid, static_shape(grid)), SampleType.NEAREST)
+    blob = sample(b, b.blob(rows, (count, 1, length)), b.blob(grid, known_dims(grid)), SampleType.NEAREST)
     return b.value(blob, (count, blob.shape[2]))
 
 
-def _from_start(b: Lowering, indices: ir.Value, length: int | np.ndarray) -> ir.Value:
+def _from_start(b: Lowering, indices: ir.Value, length: Size | Dims) -> ir.Value:
     """The indices as floats, with the negative ones counted from the start."""
     indices = b.cast(indices, np.float32)
     if b.semantics.in_domain:
         return indices
     is_negative = b.cast(b.op("Less", indices, 0), np.float32)
-    return b.op("Add", indices, b.op("Mul", is_negative, np.asarray(length, np.float32)))
+    return b.op("Add", indices, b.op("Mul", is_negative, symbolic_constant(length, FLOAT32)))
 
 
 @LAYERS.register("Lookup")
@@ -56,11 +74,16 @@ def _lookup(b: Lowering, x: ir.Value, entries: ir.Value, *, first: int) -> ir.Va
 
 @LAYERS.register("Gather")
 def _gather(b: Lowering, x: ir.Value, indices: ir.Value, *, axis: int = 0) -> ir.Value:
-    shape, axis = static_shape(x), axis % rank_of(x)
-    if (known := data_of(indices)) is not None and (runs := _runs(known.ravel() % shape[axis])):
+    shape, axis = known_dims(x), axis % rank_of(x)
+    known, length = data_of(indices), shape[axis]
+    if known is not None and isinstance(length, int) and (runs := _runs(known.ravel() % length)):
         parts = [b.op("Slice", x, [run.start], [run.stop], [axis], [run.step]) for run in runs]
         return b.op("Concat", *parts, axis=axis)
-    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    if known is not None and isinstance(length, Dim) and is_few(indices):
+        # The source runs only at sizes that have these elements.
+        starts = [index + length if index < 0 else index for index in known.ravel().tolist()]
+        return b.op("Concat", *(crop(b, x, {axis: (start, start + 1)}) for start in starts), axis=axis)
+    outer, inner = product(shape[:axis]), product(shape[axis + 1 :])
     rows = b.reshape(b.transpose(b.reshape(x, [outer, shape[axis], inner]), [0, 2, 1]), [-1, shape[axis]])
     picked = _pick(b, rows, _from_start(b, indices, shape[axis]))
     return b.transpose(b.reshape(picked, [outer, inner, -1]), [0, 2, 1])
@@ -79,14 +102,14 @@ def _runs(indices: np.ndarray) -> list[range] | None:
 
 @LAYERS.register("GatherND")
 def _gather_nd(b: Lowering, x: ir.Value, indices: ir.Value, *, batch_dims: int = 0) -> ir.Value:
-    shape, depth = static_shape(x), static_shape(indices)[-1]
-    batch, sizes = math.prod(shape[:batch_dims]), shape[batch_dims : batch_dims + depth]
-    places = _from_start(b, b.reshape(b.cast(indices, np.float32), [batch, -1, depth]), np.array(sizes))
-    strides = np.array([math.prod(sizes[axis + 1 :]) for axis in range(depth)], np.float32)
+    shape, (depth,) = known_dims(x), static_sizes(known_dims(indices)[-1:])
+    batch, sizes = math.prod(static_sizes(shape[:batch_dims])), shape[batch_dims : batch_dims + depth]
+    places = _from_start(b, b.reshape(b.cast(indices, np.float32), [batch, -1, depth]), sizes)
+    strides = symbolic_constant([product(sizes[axis + 1 :]) for axis in range(depth)], FLOAT32)
     places = b.op("ReduceSum", b.op("Mul", places, strides), [2]) if depth > 1 else places
     if batch > 1:
-        places = b.op("Add", places, np.arange(batch, dtype=np.float32).reshape(-1, 1, 1) * math.prod(sizes))
-    rows = b.transpose(b.reshape(x, [batch * math.prod(sizes), -1]), [1, 0])
+        places = b.op("Add", places, b.op("Mul", np.arange(batch, dtype=np.float32).reshape(-1, 1, 1), product(sizes)))
+    rows = b.transpose(b.reshape(x, [batch * product(sizes), -1]), [1, 0])
     return b.transpose(_pick(b, rows, places), [1, 0])
 
 
@@ -98,3 +121,26 @@ def _gather_elements(b: Lowering, x: ir.Value, indices: ir.Value, *, axis: int =
     starts = np.ravel_multi_index(tuple(coordinates), shape).astype(np.float32)
     places = b.op("Add", b.op("Mul", _from_start(b, indices, shape[axis]), math.prod(shape[axis + 1 :])), starts)
     return _pick(b, b.reshape(x, [1, -1]), places)
+
+
+@LAYERS.register("GridSample")
+def _grid_sample(
+    b: Lowering,
+    x: ir.Value,
+    grid: ir.Value,
+    *,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: int = 0,
+) -> Blob:
+    """For open sizes. ncnn's layer rounds and reflects in its own way, so it takes only linear sampling."""
+    if mode != "linear" or padding_mode == "reflection" or rank_of(x) != 4 or known_dims(x)[0] != 1:
+        raise UnsupportedError(f"with open sizes, ncnn samples one image, linearly and unreflected; {FIX_THE_INPUTS}")
+    return b.layer(
+        "GridSample",
+        [b.blob(x, known_dims(x)[1:]), b.blob(grid, known_dims(grid)[1:])],
+        b.result_dims[1:],
+        sample_type=SampleType.BILINEAR,
+        padding_mode=SamplePadding[padding_mode.upper()],
+        align_corner=bool(align_corners),
+    )

@@ -8,9 +8,20 @@ import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.errors import UnsupportedError
-from bridge.hub.values import data_of, inputs_of, perm_of, private_producer, rank_of, required_data, static_shape
+from bridge.hub.symbols import Dim, Dims, product
+from bridge.hub.values import (
+    FIX_THE_INPUTS,
+    data_of,
+    inputs_of,
+    known_dims,
+    perm_of,
+    private_producer,
+    rank_of,
+    required_data,
+    static_sizes,
+)
 from bridge.ncnn.graph import MAX_RANK, Blob, Params
-from bridge.ncnn.layers import WINDOW_SUFFIXES, GemmBroadcast
+from bridge.ncnn.layers import SAME_PADDING, WINDOW_SUFFIXES, FeatureMask, GemmBroadcast
 
 Ints = Sequence[int]
 
@@ -32,7 +43,7 @@ def spatial_suffix(x: ir.Value) -> str:
     return WINDOW_SUFFIXES[rank_of(x) - 2]
 
 
-def planes(shape: Ints) -> tuple[int, ...]:
+def planes(shape: Dims) -> Dims:
     """A shape with its batch merged into its channels: those of each item follow those of the one before."""
     return (shape[0] * shape[1], *shape[2:])
 
@@ -41,17 +52,19 @@ def _window_layer(
     b: Lowering, kind: str, x: ir.Value, kernel: np.ndarray, bias: np.ndarray | None, group: int, params: Params
 ) -> Blob:
     """A convolution or a deconvolution. The items of a batch become groups, with the same weights."""
-    batch, shape = b.result_shape[0], planes(b.result_shape)
+    (batch, channels), shape = static_sizes(b.result_dims[:2]), planes(b.result_dims)
     if batch > 1:
         kernel = np.concatenate([kernel] * batch)
         bias = None if bias is None else np.concatenate([bias] * batch)
     if group * batch > 1:
         kind, params = f"{kind}DepthWise", params | {"group": group * batch}
+    if isinstance(shape[-1], Dim) and _misreads_on_arm(kind, kernel, params):
+        params = params | {"featmask": FeatureMask.NO_FP16_ARITHMETIC}
     return b.layer(
         kind + spatial_suffix(x),
-        [b.blob(x, planes(static_shape(x)))],
+        [b.blob(x, planes(known_dims(x)))],
         shape,
-        num_output=shape[0],
+        num_output=batch * channels,
         bias_term=bias is not None,
         weight_data_size=kernel.size,
         weight_data=kernel,
@@ -59,6 +72,15 @@ def _window_layer(
         **window_params("kernel", kernel.shape[2:]),
         **params,
     )
+
+
+def _misreads_on_arm(kind: str, kernel: np.ndarray, params: Params) -> bool:
+    """Whether ncnn takes its half-precision kernel for depthwise 3x3 at stride 2, with channels in packs of 8.
+
+    That reads the wrong rows for one column, if the result's width leaves 2 or 3 when divided by 4.
+    """
+    is_strided = (params["stride_w"], params.get("stride_h")) == (2, 2)
+    return kind == "ConvolutionDepthWise" and kernel.shape[1:] == (1, 3, 3) and len(kernel) % 8 == 0 and is_strided
 
 
 def _geometry(spatial: int, strides: Ints, dilations: Ints, pads: Ints) -> Params:
@@ -70,6 +92,13 @@ def _geometry(spatial: int, strides: Ints, dilations: Ints, pads: Ints) -> Param
     )
 
 
+def require_overlap(kernel: Ints, strides: Ints, dilations: Ints) -> None:
+    """For SAME padding at an open size. Where windows leave gaps, ncnn's would be negative."""
+    axes = zip(kernel, strides or [1] * len(kernel), dilations or [1] * len(kernel), strict=True)
+    if any((size - 1) * dilation + 1 < stride for size, stride, dilation in axes):
+        raise UnsupportedError(f"its SAME padding has strides beyond the kernel; {FIX_THE_INPUTS}")
+
+
 def _nonzero(bias: ir.Value | None) -> np.ndarray | None:
     data = data_of(bias)
     return data if data is not None and data.any() else None
@@ -79,7 +108,7 @@ def _with_bias(b: Lowering, blob: Blob, bias: ir.Value | None) -> Blob | ir.Valu
     """Adds a bias that is known only at run time."""
     if bias is None or data_of(bias) is not None:
         return blob
-    return b.op("Add", b.value(blob, b.result_shape), b.reshape(bias, [-1] + [1] * (len(b.result_shape) - 2)))
+    return b.op("Add", b.value(blob, b.result_dims), b.reshape(bias, [-1] + [1] * (len(b.result_dims) - 2)))
 
 
 @LAYERS.register("Conv")
@@ -94,9 +123,13 @@ def _conv(
     dilations: Ints = (),
     pads: Ints = (),
     group: int = 1,
+    auto_pad: str = "NOTSET",
 ) -> Blob | ir.Value:
     kernel = required_data(weight, "weights")
-    if group == 1 and kernel.shape[2:] == static_shape(x)[2:] and not any(pads):
+    if auto_pad in SAME_PADDING:
+        require_overlap(kernel.shape[2:], strides, dilations)
+        pads = [SAME_PADDING[auto_pad]] * 2 * (kernel.ndim - 2)
+    if group == 1 and kernel.shape[2:] == known_dims(x)[2:] and not any(pads):
         return _with_bias(b, _dense(b, x, kernel.reshape(len(kernel), -1), _nonzero(bias)), bias)
     params = _geometry(kernel.ndim - 2, strides, dilations, pads)
     return _with_bias(b, _window_layer(b, "Convolution", x, kernel, _nonzero(bias), group, params), bias)
@@ -115,7 +148,11 @@ def _conv_transpose(
     pads: Ints = (),
     output_padding: Ints = (),
     group: int = 1,
+    auto_pad: str = "NOTSET",
+    output_shape: Ints = (),
 ) -> Blob | ir.Value:
+    if output_shape or auto_pad in SAME_PADDING:
+        raise UnsupportedError(f"its padding depends on an open size; {FIX_THE_INPUTS}")
     if min(pads, default=0) < 0:
         raise UnsupportedError("ncnn's deconvolution takes no negative padding; pad its result instead")
     kernel = required_data(weight, "weights")
@@ -129,8 +166,8 @@ def _conv_transpose(
 def _dense(b: Lowering, x: ir.Value, matrix: np.ndarray, bias: np.ndarray | None) -> Blob:
     """The rows of `x` times the transposed `matrix`."""
     outputs, depth = matrix.shape
-    rows = math.prod(static_shape(x)) // depth
-    if rows > 1:
+    rows = product(known_dims(x)) // depth
+    if rows != 1:
         return b.layer(
             "Gemm",
             [b.blob(x, (rows, depth))],
@@ -184,19 +221,19 @@ def _matmul(b: Lowering, x: ir.Value, y: ir.Value) -> Blob | ir.Value:
     if rank_of(x) == 1 or rank_of(y) == 1:
         x, y = b.with_rank(x, max(rank_of(x), 2)), b.reshape(y, [-1, 1]) if rank_of(y) == 1 else y
         return b.op("MatMul", x, y)
-    if (matrix := data_of(y)) is not None and math.prod(matrix.shape[:-2]) == 1:
+    if (matrix := data_of(y)) is not None and product(matrix.shape[:-2]) == 1:
         return _dense(b, x, matrix.reshape(matrix.shape[-2:]).T, None)
-    *batch, rows, columns = b.result_shape
+    *batch, rows, columns = b.result_dims
     turn = private_producer(y, "Transpose")
     is_turned = turn is not None and perm_of(turn) == [*range(rank_of(y) - 2), rank_of(y) - 1, rank_of(y) - 2]
     y = inputs_of(turn)[0] if turn is not None and is_turned else y
-    count = [math.prod(batch)] if math.prod(batch) > 1 else []
+    count = [product(batch)] if product(batch) != 1 else []
     blobs = []
     for operand in (x, y):
-        *own, height, width = static_shape(operand)
-        if math.prod(own) not in (1, math.prod(batch)):
+        *own, height, width = known_dims(operand)
+        if product(own) not in (1, product(batch)):
             operand = b.op("Expand", operand, [*batch, height, width])
-        blobs.append(b.blob(operand, [*count, height, width] if math.prod(own) > 1 else [height, width]))
+        blobs.append(b.blob(operand, [*count, height, width] if product(own) != 1 else [height, width]))
     return b.layer("MatMul", blobs, [*count, rows, columns], transB=is_turned)
 
 
@@ -204,5 +241,5 @@ def _matmul(b: Lowering, x: ir.Value, y: ir.Value) -> Blob | ir.Value:
 def _attention(
     b: Lowering, queries: ir.Value, keys: ir.Value, values: ir.Value, mask: ir.Value | None = None, *, scale: float
 ) -> Blob:
-    blobs = [b.blob(x, static_shape(x)) for x in (queries, keys, values, mask) if x is not None]
-    return b.layer("SDPA", blobs, b.result_shape, attn_mask=mask is not None, scale=scale)
+    blobs = [b.blob(x, known_dims(x)) for x in (queries, keys, values, mask) if x is not None]
+    return b.layer("SDPA", blobs, b.result_dims, attn_mask=mask is not None, scale=scale)

@@ -18,9 +18,9 @@ from bridge.hub.values import (
     dtype_of,
     inputs_of,
     is_float,
+    known_dims,
     producer,
     scalar_of,
-    shape_of,
     static_shape,
 )
 from bridge.ncnn.graph import Blob
@@ -41,7 +41,7 @@ def _above(b: Lowering, x: ir.Value, limit: float) -> Blob:
 
 def _limit(b: Lowering, x: ir.Value, y: ir.Value) -> float | None:
     """`y`, if it is one number that `x` is compared with."""
-    return scalar_of(y) if shape_of(x) == b.result_shape and data_of(x) is None else None
+    return scalar_of(y) if known_dims(x) == b.result_dims and data_of(x) is None else None
 
 
 @LAYERS.register("Greater")
@@ -49,7 +49,7 @@ def _greater(b: Lowering, x: ir.Value, y: ir.Value) -> Blob:
     x, y = _floats(b, x, y)
     if (limit := _limit(b, x, y)) is not None:
         return _above(b, x, limit) if limit < np.inf else _above(b, b.op("Min", x, 0), 1)
-    return _above(b, b.value(binary("Sub", b, x, y), b.result_shape), 0)
+    return _above(b, b.value(binary("Sub", b, x, y), b.result_dims), 0)
 
 
 @LAYERS.register("GreaterOrEqual")
@@ -96,7 +96,7 @@ def _sign(b: Lowering, x: ir.Value) -> ir.Value:
 def _sign_bit(b: Lowering, x: ir.Value) -> Blob:
     """`atan2(0, x)` is pi for negative numbers and for -0, and 0 for all others."""
     angle = b.layer("BinaryOp", [b.blob(x)], op_type=BinaryOp.RATAN2, with_scalar=True, b=0.0)
-    return _above(b, b.value(angle, b.result_shape), 1)
+    return _above(b, b.value(angle, b.result_dims), 1)
 
 
 @LAYERS.register("IsInf", "IsNaN")
@@ -115,7 +115,7 @@ def _where(b: Lowering, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Val
     for _ in range(2):  # to an infinity, which no parameter can hold
         blob = binary("Mul", b, gate, constant(LARGEST_FLOAT32, np.float32))
         blob.layer.may_overflow = True
-        gate = b.value(blob, static_shape(gate))
+        gate = b.value(blob, known_dims(gate))
     return b.op("Max", b.op("Min", x, gate), b.op("Min", y, b.op("Neg", gate)))
 
 

@@ -2,15 +2,20 @@
 
 A value's blob holds its elements in their order, but in whatever shape came about. A hub Reshape therefore costs
 nothing, and a Reshape layer appears only where a layer needs another shape.
+
+Sizes may be open. A handler that takes those reads shapes with `known_dims` and `result_dims`; `static_shape` and
+`result_shape` refuse them. An open size may be 1, and two of them are equal only if `==` says so.
 """
 
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 import onnx_ir as ir
 
+from bridge.backends.ncnn.measuring import Measurer
 from bridge.errors import Blocker, UnsupportedError
 from bridge.hub.builder import Builder, Operand, new_graph
 from bridge.hub.composites import EXPANSIONS
@@ -19,23 +24,35 @@ from bridge.hub.origin import Origin
 from bridge.hub.refusals import blocker
 from bridge.hub.registry import Registry
 from bridge.hub.semantics import hints_of
-from bridge.hub.shapes import Shape, Sizes, merged, own_axes, show
+from bridge.hub.shapes import Sizes, merged, own_axes, show
+from bridge.hub.symbols import Atom, Dim, Dims, Size, are_known, least, product, symbols_in, terms_of
 from bridge.hub.values import (
+    FIX_THE_INPUTS,
     FLOAT32,
     LARGEST_FLOAT32,
+    as_shape,
     attributes_of,
+    constant,
     data_of,
+    dims_of,
     dtype_of,
+    has_known_dims,
     inputs_of,
+    is_symbolic_constant,
+    known_dims,
     new_value,
+    noted_entries,
     shape_of,
     static_shape,
+    static_sizes,
 )
 from bridge.ncnn.graph import MAX_RANK, Blob, Field, Layer, Net, natural, shape_params
+from bridge.ncnn.layers import Interpolation
 
 # A handler adds layers and returns their blobs, or builds simpler hub operators and returns their values.
 LAYERS = Registry("ncnn has no layer for {kind}; keep it outside the model, or use the ONNX or a TOSA target")
 
+UNKNOWN_SHAPE = "is known only at run time"
 _LARGEST_BLOB = 2**31 - 1
 # The handlers of these judge the types of their results themselves.
 _ANY_RESULT_TYPE = frozenset({"ArgMax", "Cast", "Custom", "If", "Loop", "Unsupported"})
@@ -44,12 +61,14 @@ _ANY_RESULT_TYPE = frozenset({"ArgMax", "Cast", "Custom", "If", "Loop", "Unsuppo
 class Lowering(Builder):
     """A builder whose nodes turn into layers as soon as they are added."""
 
-    def __init__(self, *, holds_integers: bool) -> None:
+    def __init__(self, release: str | None, *, holds_integers: bool) -> None:
         super().__init__(new_graph(), Origin("interface", "input"))
         self.holds_integers = holds_integers
         self.net = Net()
+        self.measurer = Measurer(self.net, release)
+        self._numbers: dict[Atom, ir.Value] = {}
         self.blobs: dict[ir.Value, Blob] = {}
-        self._reshaped: dict[tuple[Blob | ir.Value, Sizes], Blob] = {}
+        self._reshaped: dict[tuple[Blob | ir.Value, Dims], Blob] = {}
         self._nodes: list[ir.Node] = []  # a stack, since a handler's own nodes are lowered meanwhile
 
     @property
@@ -61,22 +80,27 @@ class Lowering(Builder):
     def result_shape(self) -> Sizes:
         return static_shape(self.source.outputs[0])
 
-    def run(self, graph: ir.Graph) -> list[Blocker]:
-        blockers = []
+    @property
+    def result_dims(self) -> Dims:
+        return known_dims(self.source.outputs[0])
+
+    def run(self, graph: ir.Graph, explain: Callable[[ir.Node, str], str]) -> list[Blocker]:
+        """Lowers every node. `explain` completes the reason for which one is refused."""
+        blockers: list[Blocker] = []
         for node in graph:
             self.stand_for(node)
             try:
                 self._lower(node)
             except UnsupportedError as error:
-                blockers.append(blocker(node, error))
+                if all(map(has_known_dims, inputs_of(node))) or not (blockers and self.measurer.has_open_sizes):
+                    blockers.append(blocker(node, explain(node, str(error))))
                 for value in filter(is_holdable, node.outputs):  # so that the nodes after it get their turn
-                    self.add_input(value)
+                    self.blobs[value] = self.layer("Input", [], natural(dims_of(value)))
         return blockers
 
     def add_input(self, value: ir.Value) -> Blob:
-        shape = natural(static_shape(value))
-        self.blobs[value] = self.layer("Input", [], shape, **shape_params(shape))
-        return self.blobs[value]
+        fed, self.blobs[value] = self.measurer.add_input(self.origin.name, natural(known_dims(value)))
+        return fed
 
     def node(
         self,
@@ -102,10 +126,10 @@ class Lowering(Builder):
             raise UnsupportedError("ncnn computes only its first result; export the model without the others")
         for value, result in zip(node.outputs, results, strict=False):
             blob = result if isinstance(result, Blob) else self.blob(result)
-            assert blob.size == math.prod(static_shape(value)), f"{self.origin} made {blob.shape} for {value.shape}"
+            assert _may_hold(blob, dims_of(value)), f"{self.origin} made {blob.shape} for {value.shape}"
             self.blobs[value] = blob
 
-    def layer(self, kind: str, inputs: Sequence[Blob], shape: Sequence[int] | None = None, /, **fields: Field) -> Blob:
+    def layer(self, kind: str, inputs: Sequence[Blob], shape: Sequence[Size] | None = None, /, **fields: Field) -> Blob:
         """Adds a layer with one result, by default in the shape of its first input.
 
         The keywords are its parameters and weights, by their names in `LAYER_TYPES`.
@@ -113,7 +137,7 @@ class Lowering(Builder):
         return self.layer_with_results(kind, inputs, [inputs[0].shape if shape is None else shape], **fields)[0]
 
     def layer_with_results(
-        self, kind: str, inputs: Sequence[Blob], shapes: Sequence[Sequence[int]], /, **fields: Field
+        self, kind: str, inputs: Sequence[Blob], shapes: Sequence[Sequence[Size]], /, **fields: Field
     ) -> list[Blob]:
         """Adds a layer with one result for each of these shapes."""
         layer = Layer.of(kind, self.origin.name, inputs, fields)
@@ -123,16 +147,18 @@ class Lowering(Builder):
             _require_numbers(array)
         return self.net.add(layer, *shapes)
 
-    def value(self, blob: Blob, shape: Sequence[int]) -> ir.Value:
+    def value(self, blob: Blob, shape: Sequence[Size]) -> ir.Value:
         """Lets hub operators read a blob."""
         value = new_value(FLOAT32, tuple(shape))
         self.blobs[value] = blob
         return value
 
-    def blob(self, x: ir.Value, shape: Sequence[int] | None = None) -> Blob:
+    def blob(self, x: ir.Value, shape: Sequence[Size] | None = None) -> Blob:
         """`x` in this shape, or in the one that it has."""
         shape = tuple(shape or self.stored_shape(x))
         data = data_of(x)
+        if is_symbolic_constant(x) and x not in self.blobs:
+            self.blobs[x] = self.blob(self._computed(x))
         source = x if data is not None else self.blobs[x]
         while isinstance(source, Blob) and source.shape != shape and source.layer.kind == "Reshape":
             source = source.layer.inputs[0]
@@ -140,24 +166,55 @@ class Lowering(Builder):
             return source
         if (source, shape) not in self._reshaped:
             if isinstance(source, Blob):
-                assert source.size == math.prod(shape), f"{self.origin} reshapes {source.shape} to {shape}"
-                made = self.layer("Reshape", [source], shape, **shape_params(shape))
+                assert _may_hold(source, shape), f"{self.origin} reshapes {source.shape} to {shape}"
+                made = self.measurer.reshape(self.origin.name, source, shape)
             else:
-                made = self.layer("MemoryData", [], shape, data=np.asarray(data, np.float32), **shape_params(shape))
+                sizes = shape_params(static_sizes(shape))
+                made = self.layer("MemoryData", [], shape, data=np.asarray(data, np.float32), **sizes)
             self._reshaped[source, shape] = made
         return self._reshaped[source, shape]
 
-    def stored_shape(self, x: ir.Value) -> Sizes:
-        return self.blobs[x].shape if x in self.blobs else natural(static_shape(x))
+    def ones(self, dims: Sequence[Size]) -> ir.Value:
+        """A tensor of ones, which is an enlarged pixel if a size is open."""
+        if not symbols_in(dims):
+            return constant(np.ones(static_sizes(dims), np.float32))
+        pixel, sizes = self.blob(constant(1, np.float32), (1, 1, 1)), (product(dims[:-1]), dims[-1])
+        return self.value(self.measurer.interpolate(self.origin.name, pixel, sizes, Interpolation.NEAREST), dims)
+
+    def _computed(self, sizes: ir.Value) -> ir.Value:
+        """A symbolic constant as a tensor of floats."""
+        numbers = []
+        for size in np.ravel(np.asarray(noted_entries(sizes))):
+            terms = []
+            for monomial, factor in terms_of(size).items() if isinstance(size, Dim) else [((), size)]:
+                factors = [
+                    *map(self._counted, monomial),
+                    *([] if monomial and factor == 1 else [constant(factor, FLOAT32)]),
+                ]
+                terms.append(functools.reduce(functools.partial(self.op, "Mul"), factors))
+            numbers.append(self.reshape(functools.reduce(functools.partial(self.op, "Add"), terms), [1]))
+        return numbers[0] if len(numbers) == 1 else self.op("Concat", *numbers, axis=0)
+
+    def _counted(self, atom: Atom) -> ir.Value:
+        """The sum of so many ones. There must be one at least, so the surplus comes off afterwards."""
+        if atom not in self._numbers:
+            if least(atom.size) == -math.inf:
+                raise UnsupportedError(f"it computes with a size that ncnn cannot count; {FIX_THE_INPUTS}")
+            surplus = max(1 - int(least(atom.size)), 0)
+            self._numbers[atom] = self.offset(self.op("ReduceSum", self.ones([atom.size + surplus]), [0]), -surplus)
+        return self._numbers[atom]
+
+    def stored_shape(self, x: ir.Value) -> Dims:
+        return self.blobs[x].shape if x in self.blobs else natural(known_dims(x))
 
     def within_three_axes(self, x: ir.Value) -> Blob:
         """`x` as a blob of at most three axes. Before release 20260526, some layers skip most of one with four."""
         shape = self.stored_shape(x)
         return self.blob(x, (shape[0], shape[1] * shape[2], shape[3]) if len(shape) == MAX_RANK else shape)
 
-    def shapes_for(self, x: ir.Value, axes: Sequence[int]) -> Iterator[tuple[Sizes, list[int]]]:
+    def shapes_for(self, x: ir.Value, axes: Sequence[int]) -> Iterator[tuple[Dims, list[int]]]:
         """Blob shapes that have these ascending axes of `x` as their own, and where. The cheapest comes first."""
-        shape = static_shape(x)
+        shape = known_dims(x)
         for option in (self.stored_shape(x), natural(shape), merged(shape, axes)):
             if len(option) <= MAX_RANK and (found := own_axes(option, shape, axes)) is not None:
                 yield option, found
@@ -170,17 +227,22 @@ class Lowering(Builder):
 
 
 def is_holdable(value: ir.Value) -> bool:
-    return _fits_a_blob(shape_of(value))
+    return _fits_a_blob(dims_of(value))
 
 
-def _fits_a_blob(shape: Shape) -> bool:
-    return 0 < math.prod(size or 0 for size in shape) <= _LARGEST_BLOB
+def _may_hold(blob: Blob, dims: Dims) -> bool:
+    """Open sizes can be equal wherever the source runs, though their expressions differ."""
+    return blob.size == product(dims) or bool(symbols_in([*blob.shape, *dims]))
 
 
-def _require_holdable(shape: Shape) -> None:
-    if not _fits_a_blob(shape):
-        why = "is known only at run time" if None in shape else "is empty, or too large for ncnn"
-        raise UnsupportedError(f"its tensor of the shape {show(shape)} {why}")
+def _fits_a_blob(dims: Dims) -> bool:
+    return are_known(dims) and 0 < math.prod(size for size in dims if isinstance(size, int)) <= _LARGEST_BLOB
+
+
+def _require_holdable(dims: Dims) -> None:
+    if not _fits_a_blob(dims):
+        why = "is empty, or too large for ncnn" if are_known(dims) else UNKNOWN_SHAPE
+        raise UnsupportedError(f"its tensor of the shape {show(as_shape(dims))} {why}")
 
 
 def finite(data: np.ndarray) -> np.ndarray:
@@ -205,7 +267,7 @@ def _require_floats(node: ir.Node) -> None:
     if reason := hints_of(node).stays_integer:
         raise UnsupportedError(f"{reason}; ncnn computes in float32, and the ONNX and TOSA targets keep integers")
     for value in [*(value for value in inputs_of(node) if data_of(value) is None), *node.outputs]:
-        _require_holdable(shape_of(value))
+        _require_holdable(dims_of(value))
     for value in node.outputs if node.op_type not in _ANY_RESULT_TYPE else ():
         if dtype_of(value) not in (FLOAT32, np.bool_):
             raise UnsupportedError(f"it computes in {dtype_of(value)}, and ncnn in float32; export the model in that")

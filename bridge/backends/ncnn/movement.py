@@ -8,29 +8,33 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
+from bridge.backends.ncnn.measuring import Span
 from bridge.errors import UnsupportedError
 from bridge.hub import kinds
-from bridge.hub.shapes import Sizes, own_axes, run_indices, runs_of
+from bridge.hub.shapes import own_axes, run_indices, runs_of
+from bridge.hub.size_inference import amounts_of, span_length, spans_of
+from bridge.hub.symbols import Dim, Dims, Size, least, maximum, most, product, symbols_in
 from bridge.hub.values import (
+    FIX_THE_INPUTS,
     constant,
-    dtype_of,
-    pads_of,
+    known_dims,
+    listed_sizes,
     perm_of,
     rank_of,
     required_data,
     required_ints,
-    slices_of,
-    static_shape,
+    static_sizes,
 )
 from bridge.ncnn.graph import MAX_RANK, Blob, Params, natural
 from bridge.ncnn.layers import BlockOrder, PaddingType, PoolingPadMode, PoolingType
 from bridge.passes.decompose.movement import padded_indices
 
 _PAD_MODES = {"constant": PaddingType.CONSTANT, "edge": PaddingType.REPLICATE, "reflect": PaddingType.REFLECT}
+_WIDEST_PADDING = 2**16
 _PAD_SIDES = (("left", "right"), ("top", "bottom"), ("front", "behind"))  # from the innermost axis outward
 
 
-def resized(shape: Sequence[int], axes: Sequence[int], sizes: Sequence[int]) -> Sizes:
+def resized(shape: Sequence[Size], axes: Sequence[int], sizes: Sequence[Size]) -> Dims:
     """`shape`, with these axes of these sizes."""
     new = dict(zip(axes, sizes, strict=True))
     return tuple(new.get(axis, size) for axis, size in enumerate(shape))
@@ -43,7 +47,7 @@ def _reshape(b: Lowering, x: ir.Value, target: ir.Value | None = None, *, allowz
 
 @LAYERS.register("Transpose")
 def _transpose(b: Lowering, x: ir.Value, *, perm: Sequence[int] = ()) -> Blob | ir.Value:
-    shape = static_shape(x)
+    shape = known_dims(x)
     order = [axis for axis in perm_of(b.source) if shape[axis] != 1]
     long_axes = sorted(order)
     # Axes that stay neighbours move as one run: all of them move by the same distance.
@@ -63,14 +67,14 @@ def _transpose(b: Lowering, x: ir.Value, *, perm: Sequence[int] = ()) -> Blob | 
     return _move_runs(b, x, runs, run_order)
 
 
-def _shuffle(b: Lowering, x: ir.Value, runs: Sizes, order: list[int]) -> Blob | None:
+def _shuffle(b: Lowering, x: ir.Value, runs: Dims, order: list[int]) -> Blob | None:
     """ShuffleChannel and PixelShuffle, which exporters express as Reshape, Transpose and Reshape."""
     stored = b.stored_shape(x)
-    if len(stored) != 3:
+    if len(stored) != 3 or isinstance(channels := stored[0], Dim):
         return None
-    channels, height, width = stored
+    height, width = stored[1:]
     if order == [1, 0, 2] and runs[0] * runs[1] == channels:
-        return b.layer("ShuffleChannel", [b.blob(x)], group=runs[0])
+        return b.layer("ShuffleChannel", [b.blob(x)], group=static_sizes(runs[:1])[0])
     for factor in range(2, math.isqrt(channels) + 1):
         left = channels // factor**2
         block = factor, factor, height, width
@@ -81,55 +85,65 @@ def _shuffle(b: Lowering, x: ir.Value, runs: Sizes, order: list[int]) -> Blob | 
     return None
 
 
-def _move_runs(b: Lowering, x: ir.Value, runs: Sizes, order: list[int]) -> ir.Value:
+def _move_runs(b: Lowering, x: ir.Value, runs: Dims, order: list[int]) -> ir.Value:
     """Brings one run after another to its place, which takes four axes each time."""
     present = list(range(len(runs)))
     for place, run in enumerate(order):
         now, sizes = present.index(run), [runs[each] for each in present]
         parts = sizes[:place], sizes[place:now], [sizes[now]], sizes[now + 1 :]
-        x = b.transpose(b.reshape(x, [math.prod(part) for part in parts]), [0, 2, 1, 3])
+        x = b.transpose(b.reshape(x, [product(part) for part in parts]), [0, 2, 1, 3])
         present.insert(place, present.pop(now))
     return x
 
 
 @LAYERS.register("Slice")
 def _slice(b: Lowering, x: ir.Value, *bounds: ir.Value | None) -> ir.Value:
-    if (kept := slices_of(b.source)) is None:
+    if (named := spans_of(b.source)) is None:
         raise UnsupportedError("its bounds must be constant; freeze them when exporting")
-    spans = [range(min(r[0], r[-1]), max(r[0], r[-1]) + 1) for r in kept]
-    x = _crop(b, x, {axis: span for axis, span in enumerate(spans) if len(span) != static_shape(x)[axis]})
-    for axis, indices in enumerate(kept):
-        if len(indices) > 1 and indices.step < 0:
-            # ncnn's Flip is as new as release 20250916, and has no shader either.
-            x = b.op("Gather", x, np.arange(static_shape(x)[axis])[::-1], axis=axis)
-    strides = {axis: abs(indices.step) for axis, indices in enumerate(kept) if len(indices) > 1}
-    return _thin(b, x, {axis: stride for axis, stride in strides.items() if stride > 1})
+    spans, steps = {}, {}
+    for axis, (start, stop, step) in sorted(named.items()):
+        count = span_length((start, stop, step))
+        if step < 0:
+            static_sizes([start, count])  # a reversal is a Gather of constant indices
+            start, stop = start + (count - 1) * step, start + 1
+        elif isinstance(count, int):
+            stop = start + (count - 1) * step + 1
+        if (start, stop) != (0, known_dims(x)[axis]):
+            spans[axis] = start, stop
+        if count != 1:
+            steps[axis] = step
+    x = crop(b, x, spans)
+    for axis in (axis for axis, step in steps.items() if step < 0):
+        # ncnn's Flip is as new as release 20250916, and has no shader either.
+        x = b.op("Gather", x, np.arange(*static_sizes([known_dims(x)[axis]]))[::-1], axis=axis)
+    return _thin(b, x, {axis: abs(step) for axis, step in steps.items() if abs(step) > 1})
 
 
-def _crop(b: Lowering, x: ir.Value, spans: dict[int, range]) -> ir.Value:
+def crop(b: Lowering, x: ir.Value, spans: dict[int, Span]) -> ir.Value:
+    """Keeps a stretch of each of these ascending axes."""
     if not spans:
         return x
-    axes, sizes = list(spans), [len(span) for span in spans.values()]
+    axes, sizes = list(spans), [maximum(stop - start, 0) for start, stop in spans.values()]
     for shape, places in b.shapes_for(x, axes):
-        starts, ends = [span.start for span in spans.values()], [span.stop for span in spans.values()]
-        blob = b.layer("Crop", [b.blob(x, shape)], resized(shape, places, sizes), starts=starts, ends=ends, axes=places)
-        return b.value(blob, resized(static_shape(x), axes, sizes))
+        placed = dict(zip(places, spans.values(), strict=True))
+        blob = b.measurer.crop(b.origin.name, b.blob(x, shape), placed, resized(shape, places, sizes))
+        return b.value(blob, resized(known_dims(x), axes, sizes))
     for axis, span in spans.items():  # no blob has all these axes as its own
-        x = _crop(b, x, {axis: span})
+        x = crop(b, x, {axis: span})
     return x
 
 
 def _thin(b: Lowering, x: ir.Value, strides: dict[int, int]) -> ir.Value:
     """Keeps every n-th element along some axes, by pooling windows of one element in the last two of three axes."""
     while strides:
-        shape, axes = static_shape(x), list(strides)
+        shape, axes = known_dims(x), list(strides)
         image = b.stored_shape(x)
         places = own_axes(image, shape, axes) if len(image) == 3 else None
         if places is None or 0 in places:
             axes, places = axes[:1], [1]
-            image = math.prod(shape[: axes[0]]), shape[axes[0]], math.prod(shape[axes[0] + 1 :])
+            image = product(shape[: axes[0]]), shape[axes[0]], product(shape[axes[0] + 1 :])
         sizes = [-(-shape[axis] // strides[axis]) for axis in axes]
-        _, down, across = resized((1, 1, 1), places, [strides.pop(axis) for axis in axes])
+        _, down, across = static_sizes(resized((1, 1, 1), places, [strides.pop(axis) for axis in axes]))
         blob = b.layer(
             "Pooling",
             [b.blob(x, image)],
@@ -154,37 +168,64 @@ def _pad(
     *,
     mode: str = "constant",
 ) -> Blob | ir.Value:
-    if (pads := pads_of(b.source)) is None:
+    if (pads := amounts_of(b.source)) is None:
         raise UnsupportedError("its amounts must be constant; freeze them when exporting")
-    shape = static_shape(x)
-    kept, grown = {}, {}
+    shape = known_dims(x)
+    kept: dict[int, Span] = {}
+    grown, varying = {}, {}
     for axis, (before, after) in enumerate(pads):
+        if isinstance(before, Dim) or isinstance(after, Dim):
+            varying[axis] = before, after
+            continue
         if min(before, after) < 0:
-            kept[axis] = range(max(-before, 0), shape[axis] + min(after, 0))
+            kept[axis] = max(-before, 0), shape[axis] + min(after, 0)
         if max(before, after) > 0:
             grown[axis] = max(before, 0), max(after, 0)
-    x = _crop(b, x, kept)
-    reflects_twice = mode == "reflect" and any(max(pair) >= static_shape(x)[axis] for axis, pair in grown.items())
+    x = crop(b, x, kept)
+    reflects_twice = mode == "reflect" and any(max(pair) >= least(known_dims(x)[axis]) for axis, pair in grown.items())
     if mode not in _PAD_MODES or reflects_twice:
+        static_sizes([size for pair in varying.values() for size in pair])
         for axis, pair in grown.items():
-            x = b.op("Gather", x, padded_indices(static_shape(x)[axis], *pair, mode), axis=axis)
+            (length,) = static_sizes([known_dims(x)[axis]])
+            x = b.op("Gather", x, padded_indices(length, *pair, mode), axis=axis)
         return x
     fill = 0.0 if filler is None else finite(required_data(filler, "value")).item()
-    return _grow(b, x, grown, {"type": _PAD_MODES[mode], "value": fill})
+    params: Params = {"type": _PAD_MODES[mode], "value": fill}
+    return _grow_by_open_amounts(b, _grow(b, x, grown, params), varying, params)
+
+
+def _grow_by_open_amounts(b: Lowering, x: ir.Value, pads: dict[int, Span], params: Params) -> ir.Value:
+    """Padding takes constants only, so it adds the most that there can be, and a Crop takes the surplus off."""
+    reflects = params["type"] is PaddingType.REFLECT
+    if any(most(size) > _WIDEST_PADDING or (reflects and least(size) < 0) for pair in pads.values() for size in pair):
+        raise UnsupportedError(f"its amounts grow with an open size; {FIX_THE_INPUTS}")
+    # A reflection of more than there is would read outside the blob. A margin on the other side prevents that.
+    for sides in ((True, False), (False, True)) if reflects else ((True, True),):
+        widest, margins, spans = {}, {}, {}
+        for axis, pair in pads.items():
+            before, after = (size if is_padded else 0 for size, is_padded in zip(pair, sides, strict=True))
+            if (before, after) != (0, 0):
+                widest[axis] = int(max(most(before), 0)), int(max(most(after), 0))
+                margins[axis] = widest[axis][::-1] if reflects else (0, 0)
+                first = widest[axis][0] + margins[axis][0]
+                spans[axis] = first - before, first + known_dims(x)[axis] + after
+        x = _grow(b, x, margins, {"type": PaddingType.REPLICATE}) if reflects else x
+        x = crop(b, _grow(b, x, widest, params), spans)
+    return x
 
 
 def _grow(b: Lowering, x: ir.Value, pads: dict[int, tuple[int, int]], params: Params) -> ir.Value:
     """Pads these axes, in one Padding layer if a blob can have them all among its last three."""
     if not pads:
         return x
-    axes, sizes = list(pads), [static_shape(x)[axis] + sum(pair) for axis, pair in pads.items()]
+    axes, sizes = list(pads), [known_dims(x)[axis] + sum(pair) for axis, pair in pads.items()]
     for shape, places in b.shapes_for(x, axes):
         if len(shape) - places[0] <= len(_PAD_SIDES):
             amounts: Params = {}
             for place, pair in zip(places, pads.values(), strict=True):
                 amounts.update(zip(_PAD_SIDES[len(shape) - 1 - place], pair, strict=True))
             blob = b.layer("Padding", [b.blob(x, shape)], resized(shape, places, sizes), **params, **amounts)
-            return b.value(blob, resized(static_shape(x), axes, sizes))
+            return b.value(blob, resized(known_dims(x), axes, sizes))
     for axis, pair in pads.items():
         x = _grow(b, x, {axis: pair}, params)
     return x
@@ -193,29 +234,44 @@ def _grow(b: Lowering, x: ir.Value, pads: dict[int, tuple[int, int]], params: Pa
 @LAYERS.register("Concat")
 def _concat(b: Lowering, *parts: ir.Value, axis: int) -> Blob:
     axis %= rank_of(parts[0])
-    parts = tuple(part for part in parts if static_shape(part)[axis])
+    parts = tuple(part for part in parts if known_dims(part)[axis])
     if len(parts) == 1:
         return b.blob(parts[0])
-    shape, (place,) = next(b.shapes_for(max(parts, key=lambda part: static_shape(part)[axis]), [axis]))
-    blobs = [b.blob(part, resized(shape, [place], [static_shape(part)[axis]])) for part in parts]
-    return b.layer("Concat", blobs, resized(shape, [place], [b.result_shape[axis]]), axis=place)
+    result = b.result_dims
+    # Open sizes of the other axes are equal, though their expressions may differ from part to part.
+    alike = [part for part in parts if resized(known_dims(part), [axis], [result[axis]]) == result] or parts
+    first = max(alike, key=lambda part: least(known_dims(part)[axis]))
+    shape, (place,) = next(b.shapes_for(first, [axis]))
+    is_unmerged = shape == known_dims(first)[-len(shape) :]
+    blobs = [
+        b.blob(part, dims[-len(shape) :] if is_unmerged else resized(shape, [place], [dims[axis]]))
+        for part, dims in zip(parts, map(known_dims, parts), strict=True)
+    ]
+    return b.layer("Concat", blobs, resized(shape, [place], [result[axis]]), axis=place)
 
 
 @LAYERS.register("Split")
 def _split(
     b: Lowering, x: ir.Value, sizes: ir.Value | None = None, *, axis: int = 0, num_outputs: int = 0
-) -> list[Blob]:
+) -> list[Blob] | list[ir.Value]:
+    lengths = [known_dims(value)[axis] for value in b.source.outputs]
+    if symbols_in(lengths):
+        edges = [sum(lengths[:index]) for index in range(len(lengths) + 1)]
+        return [crop(b, x, {axis % rank_of(x): span}) for span in itertools.pairwise(edges)]
     blob, place = b.along(x, axis)
-    lengths = [static_shape(value)[axis] for value in b.source.outputs]
     shapes = [resized(blob.shape, [place], [length]) for length in lengths]
-    return b.layer_with_results("Slice", [blob], shapes, slices=lengths, axis=place)
+    return b.layer_with_results("Slice", [blob], shapes, slices=static_sizes(lengths), axis=place)
 
 
 @LAYERS.register("Tile")
 def _tile(b: Lowering, x: ir.Value, repeats: ir.Value) -> ir.Value:
-    for axis, count in enumerate(required_ints(repeats, "repeats")):
-        if count > 1:
-            (blob, place), shape = b.along(x, axis, most_axes=3), static_shape(x)  # four were wrong before 20260114
+    for axis, count in enumerate(listed_sizes(repeats) or required_ints(repeats, "repeats")):
+        shape = known_dims(x)
+        if isinstance(count, Dim):
+            rows = b.reshape(x, [product(shape[:axis]), 1, product(shape[axis:])])
+            x = b.reshape(b.op("Expand", rows, [1, count, 1]), resized(shape, [axis], [shape[axis] * count]))
+        elif count > 1:
+            blob, place = b.along(x, axis, most_axes=3)  # four were wrong before 20260114
             blob = b.layer("Tile", [blob], resized(blob.shape, [place], [shape[axis] * count]), axis=place, tiles=count)
             x = b.value(blob, resized(shape, [axis], [shape[axis] * count]))
     return x
@@ -223,15 +279,20 @@ def _tile(b: Lowering, x: ir.Value, repeats: ir.Value) -> ir.Value:
 
 @LAYERS.register("Expand")
 def _expand(b: Lowering, x: ir.Value, shape: ir.Value) -> ir.Value:
-    x = b.with_rank(x, len(b.result_shape))
-    repeats = [new // old for new, old in zip(b.result_shape, static_shape(x), strict=True)]
-    return _tile(b, x, constant(repeats, np.int64))
+    """Tiles by constants. Along an open size, the tensor is multiplied by ones."""
+    x = b.with_rank(x, len(b.result_dims))
+    pairs = list(zip(known_dims(x), b.result_dims, strict=True))
+    counts = [new if old == 1 and isinstance(new, int) else 1 for old, new in pairs]
+    left = [1 if new in (old, count) else new for (old, new), count in zip(pairs, counts, strict=True)]
+    if set(left) != {1}:
+        x = b.op("Mul", b.cast(x, np.float32), b.ones(left))
+    return _tile(b, x, constant(counts, np.int64))
 
 
 @LAYERS.register("DepthToSpace")
 def _depth_to_space(b: Lowering, x: ir.Value, *, blocksize: int, mode: str = "DCR") -> Blob | ir.Value:
-    batch, channels, height, width = static_shape(x)
-    if batch > 1 and mode == "DCR":
+    batch, channels, height, width = known_dims(x)
+    if batch != 1 and mode == "DCR":
         blocks = b.reshape(x, [batch, blocksize, blocksize, -1, height, width])
         return b.transpose(blocks, [0, 3, 4, 1, 5, 2])
     shape = batch * channels // blocksize**2, height * blocksize, width * blocksize
@@ -241,16 +302,9 @@ def _depth_to_space(b: Lowering, x: ir.Value, *, blocksize: int, mode: str = "DC
 
 @LAYERS.register("SpaceToDepth")
 def _space_to_depth(b: Lowering, x: ir.Value, *, blocksize: int) -> Blob | ir.Value:
-    batch, channels, height, width = static_shape(x)
-    if batch > 1:
+    batch, channels, height, width = known_dims(x)
+    if batch != 1:
         blocks = b.reshape(x, [batch, channels, height // blocksize, blocksize, -1, blocksize])
         return b.transpose(blocks, [0, 3, 5, 1, 2, 4])
     image = b.blob(x, (channels, height, width))
-    return b.layer("Reorg", [image], b.result_shape[1:], stride=blocksize, mode=BlockOrder.DCR)
-
-
-@LAYERS.register("Trilu")
-def _triangle(b: Lowering, x: ir.Value, k: ir.Value | None = None, *, upper: int = 1) -> ir.Value:
-    diagonal = 0 if k is None else required_ints(k, "diagonal")[0]
-    mask = (np.triu if upper else np.tril)(np.ones(static_shape(x)[-2:], np.float32), diagonal)
-    return b.cast(b.op("Mul", b.cast(x, np.float32), mask), dtype_of(x))
+    return b.layer("Reorg", [image], b.result_dims[1:], stride=blocksize, mode=BlockOrder.DCR)

@@ -6,7 +6,13 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
-from bridge.hub.values import data_of, rank_of, static_shape
+from bridge.hub.symbols import product
+from bridge.hub.values import (
+    data_of,
+    known_dims,
+    rank_of,
+    static_sizes,
+)
 from bridge.ncnn.graph import MAX_RANK, Blob
 
 
@@ -29,7 +35,7 @@ def _affine(count: int, shape: tuple[int, ...], **operands: ir.Value | None) -> 
 
 
 def _scaled_apart(b: Lowering, blob: Blob, factor: ir.Value, bias: ir.Value | None) -> ir.Value:
-    scaled = b.op("Mul", b.value(blob, b.result_shape), factor)
+    scaled = b.op("Mul", b.value(blob, b.result_dims), factor)
     return scaled if bias is None else b.op("Add", scaled, bias)
 
 
@@ -44,12 +50,12 @@ def _layer_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Blob | ir.Value:
-    inner, stored = static_shape(x)[axis % rank_of(x) :], b.stored_shape(x)
+    inner, stored = static_sizes(known_dims(x)[axis % rank_of(x) :]), b.stored_shape(x)
     size, is_centred = math.prod(inner), b.source.op_type == "LayerNormalization"
     operands = {"gamma_data": factor, "beta_data": bias} if is_centred else {"gamma_data": factor}
     weights = _affine(1, inner, **operands)
     # On four axes, these layers were wrong before release 20260526.
-    blob = b.blob(x, stored if stored[-1] == size and len(stored) < MAX_RANK else (math.prod(stored) // size, size))
+    blob = b.blob(x, stored if stored[-1] == size and len(stored) < MAX_RANK else (product(stored) // size, size))
     kind = "LayerNorm" if is_centred else "RMSNorm"
     blob = b.layer(kind, [blob], affine_size=size, eps=epsilon, affine=bool(weights), **weights)
     return blob if weights else _scaled_apart(b, blob, factor, bias)
@@ -66,11 +72,11 @@ def _channel_norm(
     num_groups: int = 0,
     stash_type: int = 1,
 ) -> Blob | ir.Value:
-    batch, channels, *rest = static_shape(x)
+    (batch, channels), rest = static_sizes(known_dims(x)[:2]), known_dims(x)[2:]
     weights = _affine(batch, (channels,), gamma_data=factor, beta_data=bias)
     is_plain = weights and (weights["gamma_data"] == 1).all() and not weights["beta_data"].any()
     stored = {} if is_plain else weights
-    blob = b.blob(x, (batch * channels, *(rest if len(rest) == 2 else (1, math.prod(rest)))))
+    blob = b.blob(x, (batch * channels, *(rest if len(rest) == 2 else (1, product(rest)))))
     kind, group = ("GroupNorm", batch * num_groups) if num_groups else ("InstanceNorm", None)
     blob = b.layer(kind, [blob], group=group, channels=batch * channels, eps=epsilon, affine=bool(stored), **stored)
     return blob if weights else _scaled_apart(b, blob, *(b.reshape(v, [-1] + [1] * len(rest)) for v in (factor, bias)))

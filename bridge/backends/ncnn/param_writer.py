@@ -43,7 +43,7 @@ class ParamWriter:
         found = []
         for layer in self.half_layers:
             # The gate of a select is meant to be infinite.
-            sizes = [0.0 if blob.layer.may_overflow else peaks[blob.name] for blob in layer.inputs + layer.outputs]
+            sizes = [0.0 if blob.layer.may_overflow else peaks[blob.name] for blob in layer.operands + layer.outputs]
             if max(sizes) > LARGEST_HALF / _HEADROOM or (layer.kind in NORMS and sizes[0] ** 2 > LARGEST_HALF):
                 found.append(layer)
         return found

@@ -1,20 +1,20 @@
-"""Pooling, always with explicit padding: ncnn's own modes keep other windows than ONNX's."""
-
-import math
+"""Pooling, with explicit padding wherever that is the same at every size: ncnn's default keeps other windows."""
 
 import onnx_ir as ir
 
-from bridge.backends.ncnn.linear import Ints, pad_params, planes, spatial_suffix, window_params
+from bridge.backends.ncnn.linear import Ints, pad_params, planes, require_overlap, spatial_suffix, window_params
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.errors import UnsupportedError
-from bridge.hub.values import rank_of, static_shape
+from bridge.hub.size_inference import padding_for_ceil_mode
+from bridge.hub.symbols import Dim, Size, product
+from bridge.hub.values import known_dims, rank_of, static_sizes
 from bridge.ncnn.graph import Blob
 from bridge.ncnn.layers import PoolingPadMode, PoolingType
 
 
-def global_pool(b: Lowering, kind: PoolingType, x: ir.Value, channels: int) -> Blob:
+def global_pool(b: Lowering, kind: PoolingType, x: ir.Value, channels: Size) -> Blob:
     shape = b.stored_shape(x)
-    image = shape if len(shape) == 3 and shape[0] == channels else (channels, 1, math.prod(shape) // channels)
+    image = shape if len(shape) == 3 and shape[0] == channels else (channels, 1, product(shape) // channels)
     return b.layer("Pooling", [b.blob(x, image)], (channels,), pooling_type=kind, global_pooling=True)
 
 
@@ -30,21 +30,29 @@ def _pool(
 ) -> Blob:
     if any(dilation != 1 for dilation in dilations):
         raise UnsupportedError("ncnn's pooling has no dilation; use the ONNX or a TOSA target")
-    spatial, shape = rank_of(x) - 2, planes(static_shape(x))
+    spatial, shape = rank_of(x) - 2, planes(known_dims(x))
     strides, pads = strides or [1] * spatial, pads or [0] * 2 * spatial
+    if (same := b.source.attributes.get_string("auto_pad", "NOTSET")).startswith("SAME"):
+        return _same_pool(b, kind, x, kernel, strides, PoolingPadMode[same], counts_pads)
     if tuple(kernel) == shape[1:] and not any(pads):
         return global_pool(b, kind, x, shape[0])
     before, after = pads[:spatial], pads[spatial:]
-    axes = zip(b.result_shape[2:], strides, kernel, shape[1:], before, after, strict=True)
+    beyond = []
     # What ceil_mode adds for its last window is never counted.
-    beyond = [max((count - 1) * stride + size - length - p - q, 0) for count, stride, size, length, p, q in axes]
+    for axis, (size, stride) in enumerate(zip(kernel, strides, strict=True)):
+        missing = (b.result_dims[2 + axis] - 1) * stride + size - shape[1 + axis] - before[axis] - after[axis]
+        if isinstance(shape[1 + axis], Dim):
+            stated = (b.source.attributes.get_ints("pads") or pads)[axis + spatial]
+            rounds_up = b.source.attributes.get_int("ceil_mode", 0)
+            missing = padding_for_ceil_mode(size, stride, stated) - stated if rounds_up else 0
+        beyond.append(max(*static_sizes([missing]), 0))
     if counts_pads and any(beyond):
         padded = b.op("Pad", x, [0, 0, *before, 0, 0, *after])
         return _pool(b, kind, padded, kernel, strides, (), (), False)
     return b.layer(
         "Pooling" + spatial_suffix(x),
         [b.blob(x, shape)],
-        planes(b.result_shape),
+        planes(b.result_dims),
         pooling_type=kind,
         pad_mode=PoolingPadMode.VALID,
         avgpool_count_include_pad=counts_pads,
@@ -52,6 +60,31 @@ def _pool(
         **window_params("stride", strides),
         **pad_params(before, [stated + more for stated, more in zip(after, beyond, strict=True)]),
     )
+
+
+def _same_pool(
+    b: Lowering, kind: PoolingType, x: ir.Value, kernel: Ints, strides: Ints, mode: PoolingPadMode, counts_pads: bool
+) -> Blob:
+    """SAME padding at an open size. ncnn's average always counts it, so it is divided by the average of ones."""
+    require_overlap(kernel, strides, ())
+
+    def pooled(image: ir.Value) -> Blob:
+        dims = known_dims(image)
+        return b.layer(
+            "Pooling" + spatial_suffix(x),
+            [b.blob(image, planes(dims))],
+            planes((*dims[:2], *b.result_dims[2:])),
+            pooling_type=kind,
+            pad_mode=mode,
+            avgpool_count_include_pad=True,
+            **window_params("kernel", kernel),
+            **window_params("stride", strides),
+        )
+
+    if kind is PoolingType.MAX or counts_pads:
+        return pooled(x)
+    shares = b.value(pooled(b.ones((1, 1, *known_dims(x)[2:]))), (1, 1, *b.result_dims[2:]))
+    return b.blob(b.op("Div", b.value(pooled(x), b.result_dims), shares))
 
 
 @LAYERS.register("MaxPool")
@@ -65,6 +98,7 @@ def _max_pool(
     dilations: Ints = (),
     ceil_mode: int = 0,
     storage_order: int = 0,
+    auto_pad: str = "NOTSET",
 ) -> Blob:
     return _pool(b, PoolingType.MAX, x, kernel_shape, strides, pads, dilations, False)
 
@@ -80,15 +114,16 @@ def _average_pool(
     dilations: Ints = (),
     ceil_mode: int = 0,
     count_include_pad: int = 0,
+    auto_pad: str = "NOTSET",
 ) -> Blob:
     return _pool(b, PoolingType.AVERAGE, x, kernel_shape, strides, pads, dilations, bool(count_include_pad))
 
 
 @LAYERS.register("GlobalAveragePool")
 def _global_average(b: Lowering, x: ir.Value) -> Blob:
-    return global_pool(b, PoolingType.AVERAGE, x, planes(static_shape(x))[0])
+    return global_pool(b, PoolingType.AVERAGE, x, planes(known_dims(x))[0])
 
 
 @LAYERS.register("GlobalMaxPool")
 def _global_maximum(b: Lowering, x: ir.Value) -> Blob:
-    return global_pool(b, PoolingType.MAX, x, planes(static_shape(x))[0])
+    return global_pool(b, PoolingType.MAX, x, planes(known_dims(x))[0])

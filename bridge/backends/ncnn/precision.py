@@ -117,11 +117,11 @@ def fp32_layers(net: Net, whole_inputs: Mapping[Blob, float], required: Collecti
     decisive: set[Blob] = set()
     from_inputs: set[Blob] = set()  # by cheap layers alone, so that nothing is known of their size
     for layer in net.layers:
-        operands = [values[blob] for blob in layer.inputs]
-        result = values.get(layer.outputs[0], _Values()) if layer.kind == "Input" else _result(layer, operands)
+        operands = [values[blob] for blob in layer.operands]
+        result = values.get(layer.outputs[0], _Values()) if layer.is_input else _result(layer, operands)
         values.update(dict.fromkeys(layer.outputs, result))
         is_norm_of_input = layer.kind in NORMS and layer.inputs[0] in from_inputs
-        if layer.kind == "Input" or (_is_cheap(layer) and not from_inputs.isdisjoint(layer.inputs)):
+        if layer.is_input or (_is_cheap(layer) and not from_inputs.isdisjoint(layer.operands)):
             from_inputs.update(layer.outputs)
         # An input that is added to attention's scores is a mask, with huge values.
         masks = from_inputs.intersection({"SDPA": layer.inputs[3:], "Softmax": layer.inputs}.get(layer.kind, ()))
@@ -129,7 +129,7 @@ def fp32_layers(net: Net, whole_inputs: Mapping[Blob, float], required: Collecti
         if is_norm_of_input or masks or _needs_fp32(layer, operands, result):
             chosen.add(layer)
     chosen |= _before_jumps(net, values, decisive)
-    return _without_detours(net, chosen) - {layer for layer in net.layers if layer.kind == "Input"}
+    return _without_detours(net, chosen) - {layer for layer in net.layers if layer.is_input}
 
 
 def _is_cheap(layer: Layer) -> bool:
@@ -141,9 +141,14 @@ def _effect(layer: Layer) -> _Effect:
     if layer.kind in _OPERATIONS:
         name, effects = _OPERATIONS[layer.kind]
         return effects[cast(int, layer.params[name])]
-    if layer.params.get("pooling_type") is PoolingType.MAX:
+    if layer.params.get("pooling_type") is PoolingType.MAX or _fills(layer):
         return _Effect.KEEP
     return _LAYER_EFFECTS.get(layer.kind, _Effect.OTHER)
+
+
+def _fills(layer: Layer) -> bool:
+    """Whether it is the Interp that repeats one number up to an open size."""
+    return "size_expr" in layer.params and layer.inputs[0].shape == (1, 1, 1)
 
 
 def _constants(layer: Layer) -> list[np.ndarray]:
@@ -244,7 +249,7 @@ def _before_jumps(net: Net, values: Mapping[Blob, _Values], masks: Collection[Bl
             is_reached = is_reached and rounds and all(values[blob].is_discrete for blob in layer.inputs)
         if is_reached or is_rounding or layer.kind in ("GridSample", "Threshold"):
             found.add(layer)
-            operands = layer.inputs[1:] if layer.kind == "GridSample" and not is_reached else layer.inputs
+            operands = layer.inputs[1:] if layer.kind == "GridSample" and not is_reached else layer.operands
             decisive.update(dict.fromkeys(operands, rounds))
     return found
 
@@ -253,13 +258,13 @@ def _without_detours(net: Net, chosen: set[Layer]) -> set[Layer]:
     """Adds the cheap layers that would only take fp32 values to half precision and back, or out to the caller."""
     unrounded: set[Layer] = set()  # it could compute from values that never were halves
     for layer in net.layers:
-        if layer in chosen or (_is_cheap(layer) and all(blob.layer in unrounded for blob in layer.inputs)):
+        if layer in chosen or (_is_cheap(layer) and all(blob.layer in unrounded for blob in layer.operands)):
             unrounded.add(layer)
     found = set(chosen)
     feeds_halves: set[Layer] = set()
     for layer in reversed(net.layers):
         if layer in found or (layer in unrounded and layer not in feeds_halves):
-            found.update([layer, *(blob.layer for blob in layer.inputs if blob.layer in unrounded)])
+            found.update([layer, *(blob.layer for blob in layer.operands if blob.layer in unrounded)])
         else:
-            feeds_halves.update(blob.layer for blob in layer.inputs)
+            feeds_halves.update(blob.layer for blob in layer.operands)
     return found

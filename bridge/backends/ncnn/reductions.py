@@ -1,7 +1,6 @@
 """Reductions, running sums and arg-max."""
 
 import functools
-import math
 
 import numpy as np
 import onnx_ir as ir
@@ -12,9 +11,17 @@ from bridge.backends.ncnn.pooling import global_pool
 from bridge.errors import UnsupportedError
 from bridge.hub.builder import END
 from bridge.hub.shapes import runs_of
-from bridge.hub.values import LARGEST_FLOAT32, axes_of, rank_of, required_ints, static_shape
+from bridge.hub.symbols import product
+from bridge.hub.values import (
+    LARGEST_FLOAT32,
+    axes_of,
+    known_dims,
+    rank_of,
+    required_ints,
+)
 from bridge.ncnn.graph import Blob
 from bridge.ncnn.layers import PoolingType, ReductionOp
+from bridge.passes.open_sizes.counting import count_to
 
 _CODES = {
     "ReduceMax": ReductionOp.MAX,
@@ -37,16 +44,16 @@ def _reduction(
 ) -> Blob | ir.Value:
     if (axes := axes_of(b.source)) is None:
         raise UnsupportedError("its axes must be constant; freeze them when exporting")
-    return _reduce(kind, b, x, [axis for axis in axes if static_shape(x)[axis] > 1])
+    return _reduce(kind, b, x, [axis for axis in axes if known_dims(x)[axis] != 1])
 
 
 def _reduce(kind: str, b: Lowering, x: ir.Value, axes: list[int]) -> ir.Value:
-    shape, stored = static_shape(x), b.stored_shape(x)
+    shape, stored = known_dims(x), b.stored_shape(x)
     if not axes:
         return x
     result = resized(shape, axes, [1] * len(axes))
     is_trailing = runs_of(shape, [axis in axes for axis in range(len(shape))])[1] in ([False, True], [True])
-    if kind in _POOLS and is_trailing and len(stored) == 3 and stored[0] == math.prod(result):
+    if kind in _POOLS and is_trailing and len(stored) == 3 and stored[0] == product(result):
         return b.value(global_pool(b, _POOLS[kind], x, stored[0]), result)
     for option, places in b.shapes_for(x, axes):
         blob = b.layer(
@@ -74,7 +81,7 @@ def _reversed(b: Lowering, x: ir.Value, axis: int) -> ir.Value:
 
 @LAYERS.register("CumSum")
 def _running_sum(b: Lowering, x: ir.Value, along: ir.Value, *, exclusive: int = 0, reverse: int = 0) -> ir.Value:
-    axis, shape = required_ints(along, "axis")[0] % rank_of(x), static_shape(x)
+    axis, shape = required_ints(along, "axis")[0] % rank_of(x), known_dims(x)
     x = _reversed(b, x, axis) if reverse else x
     if exclusive:
         x = b.op("Slice", b.op("Pad", x, [1, 0], None, [axis]), [0], [-1], [axis])
@@ -87,8 +94,8 @@ def _running_sum(b: Lowering, x: ir.Value, along: ir.Value, *, exclusive: int = 
 def _arg_max(b: Lowering, x: ir.Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> ir.Value:
     """The least position, once those of all smaller elements are pushed past the end. Builds of ncnn omit ArgMax."""
     x, axis = b.cast(x, np.float32), axis % rank_of(x)
-    length = static_shape(x)[axis]
-    positions = np.arange(length, dtype=np.float32).reshape(resized((1,) * rank_of(x), [axis], [length]))
+    length = known_dims(x)[axis]
+    positions = b.reshape(count_to(b, length), resized((1,) * rank_of(x), [axis], [length]))
     x = b.op("Max", x, -LARGEST_FLOAT32)  # the maximum of nothing but -inf is the lowest finite float
     is_smaller = b.cast(b.op("Greater", b.op("ReduceMax", x, [axis]), x), np.float32)
     pushed = b.op("Add", b.op("Mul", is_smaller, -length if select_last_index else length), positions)

@@ -8,12 +8,15 @@ import onnx_ir as ir
 from bridge.backends.ncnn.gathering import sample
 from bridge.backends.ncnn.linear import planes
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
+from bridge.backends.ncnn.movement import crop
 from bridge.errors import UnsupportedError
 from bridge.hub.composites.resize import grids_of
 from bridge.hub.resize_grid import resized_axes
-from bridge.hub.values import constant, static_shape
+from bridge.hub.symbols import Dims, least, maximum, minimum
+from bridge.hub.values import FIX_THE_INPUTS, constant, is_static, known_dims, static_shape, static_sizes
 from bridge.ncnn.graph import Blob
 from bridge.ncnn.layers import Interpolation, SampleType
+from bridge.passes.open_sizes.resizing import coordinate_mode, fits_interp, whole_factor
 
 _INTERP_TYPES = {"nearest": Interpolation.NEAREST, "linear": Interpolation.BILINEAR, "cubic": Interpolation.BICUBIC}
 
@@ -37,6 +40,8 @@ def _resize(
 ) -> Blob | ir.Value:
     if mode == "cubic" and (attributes.get("cubic_coeff_a", -0.75) != -0.75 or attributes.get("exclude_outside")):
         raise UnsupportedError("ncnn's bicubic resizing has the coefficient -0.75 and repeats the border")
+    if not (is_static(x) and is_static(b.source.outputs[0])):
+        return _resize_open_sizes(b, x, mode)
     axes = resized_axes(b.source)
     if any(axis.rule == "tf_crop_and_resize" for axis in axes):
         raise UnsupportedError("it crops; slice the image first, and give the Resize plain sizes")
@@ -44,6 +49,50 @@ def _resize(
         raise UnsupportedError("it shrinks with antialiasing; export it without, or resize outside the model")
     positions = [axis.nearest(nearest_mode) if mode == "nearest" else axis.positions(np.float64) for axis in axes]
     return _resample(b, x, positions, mode)
+
+
+def _resize_open_sizes(b: Lowering, x: ir.Value, mode: str) -> ir.Value:
+    """Interp, with the sizes at which it would go wrong led around it. The layers for that do nothing at the others."""
+    if not fits_interp(b.source) or (mode == "cubic" and min(map(least, known_dims(x)[2:])) < 4):
+        raise UnsupportedError(f"ncnn has its grid only for some sizes; {FIX_THE_INPUTS}")
+    rule = coordinate_mode(b.source)
+    old, new = ((1, *dims[2:])[-2:] for dims in (known_dims(x), b.result_dims))
+    channels = planes(known_dims(x))[0]
+    if set(old) == {1}:
+        return b.op("Expand", x, b.result_dims)
+    image = b.value(b.blob(x, (channels, *old)), (channels, *old))
+    if mode == "nearest":
+        return _interpolated(b, image, new, Interpolation.NEAREST)
+    kind, corners = _INTERP_TYPES[mode], rule == "align_corners"
+    # Along an axis of one element it would read outside the blob, so that element is doubled first.
+    image = _interpolated(b, image, tuple(maximum(length, 2) for length in old), Interpolation.NEAREST)
+    if corners:  # a result of one element is the first of two, and alone it would divide by zero
+        image = _interpolated(b, image, tuple(maximum(size, 2) for size in new), kind, corners=True)
+        return crop(b, image, {axis: (0, size) for axis, size in enumerate(new, 1) if least(size) < 2})
+    axes = enumerate(zip(old, new, strict=True), 1)
+    shrinking = {axis: size for axis, (length, size) in axes if least(size) < 2 and least(size - length) < 0}
+    if rule == "pytorch_half_pixel" and shrinking:  # a result of one element is the first, so only that is kept
+        lengths = known_dims(image)
+        kept = {
+            axis: minimum(lengths[axis], 1 + minimum(size - 1, 1) * lengths[axis]) for axis, size in shrinking.items()
+        }
+        image = crop(b, image, {axis: (0, length) for axis, length in kept.items()})
+        widened = tuple(maximum(length, 4 if mode == "cubic" else 2) for length in known_dims(image)[1:])
+        image = _interpolated(b, image, widened, Interpolation.NEAREST)
+    return _interpolated(b, image, new, kind)
+
+
+def _interpolated(b: Lowering, image: ir.Value, sizes: Dims, kind: Interpolation, *, corners: bool = False) -> ir.Value:
+    channels, *old = known_dims(image)
+    if tuple(old) == sizes:
+        return image
+    blob, (down, across) = b.blob(image, known_dims(image)), map(whole_factor, old, sizes)
+    if down and across:
+        scales = {"height_scale": float(down), "width_scale": float(across)}
+        blob = b.layer("Interp", [blob], (channels, *sizes), resize_type=kind, align_corner=corners, **scales)
+    else:
+        blob = b.measurer.interpolate(b.origin.name, blob, sizes, kind, align_corner=corners)
+    return b.value(blob, blob.shape)
 
 
 def _resample(b: Lowering, x: ir.Value, positions: list[np.ndarray], mode: str) -> Blob | ir.Value:
@@ -67,7 +116,7 @@ def _resample(b: Lowering, x: ir.Value, positions: list[np.ndarray], mode: str) 
 
 
 def _resample_image(b: Lowering, x: ir.Value, positions: list[np.ndarray], mode: str) -> Blob | ir.Value:
-    channels, *sizes = planes(static_shape(x))
+    channels, *sizes = static_sizes(planes(static_shape(x)))
     image, new_sizes = b.blob(x, (channels, *sizes)), [len(each) for each in positions]
     axes = list(zip(positions, sizes, strict=True))
     for corners in (False, True):

@@ -1,7 +1,6 @@
 """Activations, and functions of one number."""
 
 import functools
-import math
 
 import numpy as np
 import onnx_ir as ir
@@ -9,6 +8,8 @@ import onnx_ir as ir
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
 from bridge.errors import UnsupportedError
 from bridge.hub.semantics import hints_of
+from bridge.hub.size_inference import broadcast_dims
+from bridge.hub.symbols import Dim, product
 from bridge.hub.values import (
     FLOAT32,
     LARGEST_FLOAT32,
@@ -16,9 +17,10 @@ from bridge.hub.values import (
     data_of,
     dtype_of,
     inputs_of,
+    known_dims,
     private_producer,
     scalar_of,
-    static_shape,
+    static_sizes,
 )
 from bridge.ncnn.graph import Blob
 from bridge.ncnn.layers import UnaryOp, has_param
@@ -87,13 +89,14 @@ def _prelu(b: Lowering, x: ir.Value, slope: ir.Value) -> Blob | ir.Value:
 
 def per_channel(b: Lowering, x: ir.Value, operand: ir.Value) -> np.ndarray | None:
     """A constant as one number for each channel of the blob of `x`, if that says it all."""
-    data, shape, channels = data_of(operand), static_shape(x), b.stored_shape(x)[0]
-    if data is None or data.ndim > len(shape) or np.broadcast_shapes(data.shape, shape) != shape:
+    data, shape, channels = data_of(operand), known_dims(x), b.stored_shape(x)[0]
+    if data is None or isinstance(channels, Dim) or broadcast_dims(data.shape, shape) != shape:
         return None
     data = data.reshape((1,) * (len(shape) - data.ndim) + data.shape)
     for count in range(len(shape) + 1):
-        if math.prod(shape[:count]) == channels and math.prod(data.shape[count:]) == 1:
-            return np.broadcast_to(data.reshape(data.shape[:count]), shape[:count]).ravel().astype(np.float32)
+        if product(shape[:count]) == channels and product(data.shape[count:]) == 1:
+            leading = static_sizes(shape[:count])
+            return np.broadcast_to(data.reshape(data.shape[:count]), leading).ravel().astype(np.float32)
     return np.full(channels, data.item(), np.float32) if data.size == 1 else None
 
 
@@ -130,7 +133,7 @@ def _cast(b: Lowering, x: ir.Value, *, to: int, saturate: int = 1) -> Blob | ir.
     old, new = dtype_of(x), ir.DataType(to).numpy()
     if odd := next((each for each in (old, new) if each != FLOAT32 and each.kind not in "biu"), None):
         raise UnsupportedError(f"ncnn has no {odd} tensors; export the model in float32")
-    x = b.value(b.blob(x), static_shape(x)) if old != FLOAT32 else x
+    x = b.value(b.blob(x), known_dims(x)) if old != FLOAT32 else x
     if new == np.bool_ and old != new:
         return b.op("Greater", b.op("Abs", x), 0)
     is_whole = old != FLOAT32 or hints_of(b.source).is_whole

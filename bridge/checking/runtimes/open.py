@@ -21,7 +21,7 @@ from bridge.hub.model import Hub, Probe
 from bridge.hub.origin import Origin
 from bridge.hub.shapes import Shape, show
 from bridge.hub.tensors import Port
-from bridge.hub.values import FLOAT32
+from bridge.hub.values import FLOAT32, as_shape
 from bridge.ncnn.graph import natural
 from bridge.ncnn.manifest import Manifest, companions
 from bridge.ncnn.reader import ParamFile, has_rounded_weights, is_param
@@ -145,5 +145,5 @@ def _input_shapes(param: ParamFile, options: Options, like: Sequence[Port], layo
             raise UsageError(
                 f"input {reference.name!r} is {show(reference.shape)}; ncnn needs its sizes, from --input-shape"
             )
-        shapes[place] = natural([found.shape[axis] or 1 for axis in found.perm])
+        shapes[place] = as_shape(natural([found.shape[axis] or 1 for axis in found.perm]))
     return [shapes[place] for place in sorted(shapes)]
