@@ -69,7 +69,7 @@ def static_input_shapes(inputs: Stated, options: Options) -> list[Shape]:
     return fixed_input_shapes(inputs, options)[0]
 
 
-def _by_position(names: list[str], given: InputShapes | None) -> list[Sequence[int | None] | None]:
+def _by_position(names: list[str], given: InputShapes | None) -> Sequence[Sequence[int | None] | None]:
     if isinstance(given, Mapping):
         if unknown := [name for name in given if name not in names]:
             raise UsageError(f"the model has no input {unknown[0]!r}; its inputs are {', '.join(map(repr, names))}")

@@ -101,6 +101,8 @@ def _follow(node: ir.Node) -> np.ndarray | None:
         return np.array(dims[given.get("start") : given.get("end")] if kind == "Shape" else product(dims), object)
     if kind == "Concat":
         inputs = [x for x in inputs if 0 not in shape_of(x)]
+    elif kind in (*_MOVES, "ReduceProd"):
+        inputs = inputs[:1]
     parts = [part for value in inputs if (part := _entries(value)) is not None]
     if len(parts) < len(inputs) or all(entry is None for part in parts for entry in part.flat):
         return None
