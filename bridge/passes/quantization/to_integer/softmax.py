@@ -43,7 +43,7 @@ def _softmax(b: QdqGroup, x: Quantized) -> ir.Value | None:
 
 def _suits_every_npu(b: QdqGroup) -> bool:
     """Whether to do without GATHER, a maximum of int32 and a shift that rounds down, which the Ethos-U55 lacks."""
-    return not b.arithmetic.has_floats or (b.arithmetic.avoids_floats and not b.litert)
+    return not b.arithmetic.has_floats
 
 
 def _litert_powers(scale: float) -> np.ndarray:
