@@ -16,8 +16,8 @@ from bridge.hub.model import COMPOSITE_DOMAIN
 from bridge.hub.origin import Origin
 from bridge.hub.semantics import PLAIN, Semantics, semantics_of
 from bridge.hub.shapes import Shape
-from bridge.hub.size_inference import infer_dims
-from bridge.hub.symbols import Dim, Size
+from bridge.hub.size_inference import infer_dims, reshaped_dims
+from bridge.hub.symbols import Dim, Dims, Size
 from bridge.hub.values import (
     attributes_of,
     constant,
@@ -36,6 +36,8 @@ from bridge.hub.values import (
 
 # A Python number takes the type of the node's first tensor; a list or tuple is int64. Either may hold open sizes.
 Operand = ir.Value | np.ndarray | np.generic | float | Dim | Sequence[Size] | None
+
+StatedResult = tuple[np.dtype, Shape | Dims]
 
 END = np.iinfo(np.int64).max  # as the bound of a Slice, past any axis
 
@@ -146,7 +148,7 @@ class Builder:
         self,
         kind: str,
         operands: Sequence[Operand],
-        results: Sequence[Result],
+        results: Sequence[StatedResult],
         attributes: Mapping[str, Any],
         domain: str = "",
     ) -> list[ir.Value]:
@@ -193,8 +195,8 @@ class Builder:
     def reshape(self, x: ir.Value, shape: Sequence[Size | None]) -> ir.Value:
         """One dimension may be None or -1. Any may be an expression of open sizes."""
         if any(isinstance(size, Dim) for size in shape):
-            dims = tuple(-1 if size is None else size for size in shape)
-            return x if dims == dims_of(x) else self.op("Reshape", x, dims)
+            dims = reshaped_dims(dims_of(x), [-1 if size is None else size for size in shape])
+            return x if dims == dims_of(x) else self.node("Reshape", [x, dims], [(dtype_of(x), dims)], {})[0]
         sizes = [-1 if size is None else int(size) for size in cast(Shape, shape)]
         if -1 in sizes and is_static(x) and 0 not in sizes:
             sizes[sizes.index(-1)] = math.prod(size or 0 for size in shape_of(x)) // -math.prod(sizes)

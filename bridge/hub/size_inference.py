@@ -60,6 +60,19 @@ def broadcast_dims(*shapes: Dims) -> Dims:
     return tuple(result)
 
 
+def reshaped_dims(dims: Dims, wanted: Sequence[Size]) -> Dims:
+    """`wanted`, with what is left of `dims` in the place of a -1."""
+    if -1 not in wanted:
+        return tuple(wanted)
+    left, others = list(dims), []
+    for size in wanted:
+        if size in left:
+            left.remove(size)
+        elif size != -1:
+            others.append(size)
+    return _with(tuple(wanted), {wanted.index(-1): product(left) // product(others)})
+
+
 def spans_of(node: ir.Node) -> dict[int, Span] | None:
     """What a Slice keeps of each axis that it names. None unless its bounds are sizes of known signs."""
     dims, starts, ends = dims_of(inputs_of(node)[0]), listed_sizes(node.inputs[1]), listed_sizes(node.inputs[2])
@@ -130,19 +143,12 @@ def _axis(node: ir.Node, default: int) -> int:
 
 
 def _reshape(node: ir.Node, x: Dims) -> Dims | None:
+    """None if an entry may be negative, since it would mean something else as -1."""
     if (wanted := listed_sizes(node.inputs[1])) is None or any(isinstance(n, Dim) and least(n) < 0 for n in wanted):
         return None
     if not node.attributes.get_int("allowzero", 0):
         wanted = [x[axis] if size == 0 else size for axis, size in enumerate(wanted)]
-    if -1 not in wanted:
-        return tuple(wanted)
-    left, others = list(x), []
-    for size in wanted:
-        if size in left:
-            left.remove(size)
-        elif size != -1:
-            others.append(size)
-    return None if 0 in others else _with(tuple(wanted), {wanted.index(-1): product(left) // product(others)})
+    return None if 0 in wanted and -1 in wanted else reshaped_dims(x, wanted)
 
 
 def _flatten(node: ir.Node, x: Dims) -> Dims:
@@ -233,6 +239,18 @@ def _matmul(node: ir.Node, x: Dims) -> Dims:
     return *broadcast_dims(x[:-2], y[:-2]), *x[-2:-1], *(y[-1:] if len(y) > 1 else ())
 
 
+def _einsum(node: ir.Node, _: Dims) -> Dims | None:
+    """Only for an equation that spells out each axis."""
+    left, arrow, right = node.attributes.get_string("equation", "").replace(" ", "").partition("->")
+    if not arrow or "." in left:
+        return None
+    sizes: dict[str, Dims] = {}
+    for letters, x in zip(left.split(","), inputs_of(node), strict=True):
+        for letter, size in zip(letters, dims_of(x), strict=True):
+            sizes[letter] = broadcast_dims(sizes.get(letter, ()), (size,))
+    return tuple(sizes[letter][0] for letter in right)
+
+
 def _gemm(node: ir.Node, x: Dims) -> Dims:
     y = dims_of(inputs_of(node)[1])
     return x[node.attributes.get_int("transA", 0)], y[1 - node.attributes.get_int("transB", 0)]
@@ -320,6 +338,7 @@ _INFERENCES: dict[str, Callable[..., Dims | list[Dims] | None]] = {
     "DepthToSpace": _depth_to_space,
     "DotProductAttention": lambda node, x: (*x[:2], dims_of(node.inputs[2])[2]),
     "DynamicQuantizeLinear": lambda node, x: [x],
+    "Einsum": _einsum,
     "Expand": _expand,
     "Flatten": _flatten,
     "Gather": _gather,

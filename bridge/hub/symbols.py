@@ -23,6 +23,7 @@ Bounds = tuple[float, float]  # the least and the largest value, which may be in
 
 _LONGEST_TEXT = 1000  # a model could otherwise double an expression with each operator
 _MOST_CASES = 4  # maxima and minima that `bounds` takes apart, each into two cases
+_MOST_FACTORS = 4
 _unnamed = itertools.count()
 
 
@@ -249,6 +250,8 @@ def _divide(dividend: Size, divisor: Size) -> Size:
         return dividend // divisor
     if divisor < 0:
         return _divide(-dividend, -divisor)
+    if next((factor for monomial, factor in dividend.terms.items() if monomial and factor % divisor), 0) < 0:
+        return -_divide(divisor - 1 - dividend, divisor)  # so that rounding up has one form, however it is written
     # Whole multiples of the divisor come out, so that the factors that stay inside are positive.
     whole = _from_terms({monomial: factor // divisor for monomial, factor in dividend.terms.items()})
     inside = {monomial: factor % divisor for monomial, factor in dividend.terms.items()}
@@ -301,7 +304,7 @@ def _least(size: Size, cases: int) -> float:
             both = [_least(rest + each * factor, cases - 1) for each in (call.first, call.second)]
             return max(both) if (call.function == "max") == (factor > 0) else min(both)
     terms = {monomial: Fraction(factor) for monomial, factor in size.terms.items()}
-    plain = _least_by_terms(terms)
+    plain = max(_least_by_terms(terms), _least_of_products(size))
     while found := next(((m, inner) for m in terms if (inner := _division_by_number(m))), None):
         monomial, (numerator, denominator) = found
         share = terms.pop(monomial) / denominator
@@ -309,6 +312,21 @@ def _least(size: Size, cases: int) -> float:
         for each, count in terms_of(numerator - lost).items():
             terms[each] = terms.get(each, Fraction(0)) + share * count
     return max(plain, _least_by_terms(terms))
+
+
+def _least_of_products(size: Dim) -> float:
+    """The value with each atom at its least, if the size only grows from there, as `(h - 2) * (w - 2)` does from 3."""
+    if not 1 < max(map(len, size.terms)) <= _MOST_FACTORS:
+        return -math.inf
+    shifted: Counter[Monomial] = Counter()  # in terms of how far each atom is above its least
+    for monomial, factor in size.terms.items():
+        lows = [_atom_bounds(atom)[0] for atom in monomial]
+        if -math.inf in lows:
+            return -math.inf
+        for kept in itertools.product((False, True), repeat=len(monomial)):
+            share = math.prod(int(low) for low, stays in zip(lows, kept, strict=True) if not stays)
+            shifted[tuple(itertools.compress(monomial, kept))] += factor * share
+    return shifted[()] if all(factor >= 0 for monomial, factor in shifted.items() if monomial) else -math.inf
 
 
 def _least_by_terms(terms: Mapping[Monomial, Fraction]) -> float:

@@ -45,6 +45,7 @@ def test_expressions_and_their_bounds_agree_with_numbers():
         (minimum(h + -h % 8, h), h),
         (maximum(2 * ((h + 1) // 2), h), 2 * ((h + 1) // 2)),
         (minimum(w, 64), w),
+        (h + -h % 8, (h + 7) // 8 * 8),
         (h - h, 0),
     ],
 )
@@ -60,6 +61,7 @@ def test_sizes_that_may_differ_are_not_equal():
 
 def test_a_remainder_is_bounded():
     assert bounds(-h % 8) == (0, 7)
+    assert bounds((h - 1) * (w - 2)) == (0, math.inf)
     assert bounds(h * w) == (2, math.inf)
 
 

@@ -128,6 +128,8 @@ def _lower(hub: Hub, release: str | None) -> tuple[Net, list[Blob], list[Blob], 
     with _advising(hub):
         inputs = [b.add_input(value) for value in graph.inputs if is_holdable(value)]
     refuse(b.run(graph, explainer(hub)), "ncnn")
+    for note in b.notes:
+        hub.note(note)
     states = [state.name for state in hub.states]
     _require_blobs([*(port.name for port in hub.inputs), *states], graph.inputs)
     _require_blobs([*(port.name for port in hub.outputs), *states], graph.outputs)

@@ -13,7 +13,7 @@ from bridge.errors import UnsupportedError
 from bridge.hub.semantics import hints_of
 from bridge.hub.shapes import run_indices, runs_of
 from bridge.hub.size_inference import broadcast_dims
-from bridge.hub.symbols import Dims, maximum, minimum, most, product
+from bridge.hub.symbols import Dims, most, product
 from bridge.hub.values import (
     FIX_THE_INPUTS,
     constant,
@@ -81,10 +81,10 @@ def _broadcast_at_run_time(
         raise UnsupportedError(f"it broadcasts along more than {MAX_RANK} axes; {FIX_THE_INPUTS}")
     *own, shape = ([product(dims[axis] for axis in group) for group in groups] for dims in (*shapes, result))
     first, second = map(b.blob, operands, own)
-    for p, q in columns:
+    for axis, (p, q) in enumerate(zip(*own, strict=True)):
         # One size has an end, as a table has, that the other may pass. ncnn would then read on, and give numbers.
         if p != q and 1 not in (p, q) and min(most(p), most(q)) < min(max(most(p), most(q)), LARGEST_POSITION // 2):
-            first = b.measurer.required(b.origin.name, first, minimum(maximum(p - q, q - p), minimum(p, q) - 1))
+            first = b.measurer.broadcastable(b.origin.name, first, second, axis)
     return b.layer("BinaryOp", [first, second], shape, op_type=code)
 
 

@@ -5,8 +5,8 @@ import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.errors import UnsupportedError
-from bridge.hub.symbols import Size, most
-from bridge.hub.values import FIX_THE_INPUTS, dtype_of, known_dims, listed_sizes, scalar_of
+from bridge.hub.symbols import Size
+from bridge.hub.values import dtype_of, known_dims, listed_sizes, scalar_of
 from bridge.passes.open_sizes.counting import as_float, count_to
 
 _LARGEST_COUNT = 2**24
@@ -15,10 +15,7 @@ _LARGEST_COUNT = 2**24
 @LAYERS.register("Range")
 def _range(b: Lowering, start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
     (length,) = b.result_dims
-    if most(length) > _LARGEST_COUNT:
-        raise UnsupportedError(f"float32 cannot count that far; {FIX_THE_INPUTS}")
-    ones = b.blob(b.ones([length]), (length,))
-    counted = b.op("Sub", b.value(b.layer("CumulativeSum", [ones], axis=0), (length,)), 1)
+    counted = b.positions(length, _LARGEST_COUNT)
     counted = counted if scalar_of(step) == 1 else b.op("Mul", counted, step)
     return counted if scalar_of(start) == 0 else b.op("Add", counted, start)
 

@@ -9,12 +9,16 @@ import onnx_ir as ir
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.backends.ncnn.movement import crop
 from bridge.errors import UnsupportedError
+from bridge.hub.semantics import semantics_of
 from bridge.hub.symbols import Dim, Dims, Size, most, product
 from bridge.hub.values import (
     FIX_THE_INPUTS,
     FLOAT32,
     data_of,
+    inputs_of,
+    is_static,
     known_dims,
+    producer,
     rank_of,
     static_shape,
     static_sizes,
@@ -49,13 +53,39 @@ def _pick(b: Lowering, rows: ir.Value, indices: ir.Value, first: int = 0) -> ir.
     if most(length) > LONGEST_ROW:
         raise UnsupportedError(f"ncnn's float32 coordinates cannot address {length} entries; gather outside the model")
     if isinstance(length, Dim):
-        doubled = b.op("Add", b.op("Mul", b.cast(indices, np.float32), 2), 1 - 2 * first)
-        across = b.op("Sub", b.op("Div", doubled, as_float(length)), 1)
+        across = _coordinates(b, indices, length, first)
     else:
         across = b.op("Add", b.op("Mul", b.cast(indices, np.float32), 2 / length), (1 - 2 * first) / length - 1)
     grid = b.op("Pad", b.reshape(across, [1, 1, -1]), [0, 0, 0, 1, 0, 0])
     blob = sample(b, b.blob(rows, (count, 1, length)), b.blob(grid, known_dims(grid)), SampleType.NEAREST)
     return b.value(blob, (count, blob.shape[2]))
+
+
+def _coordinates(b: Lowering, indices: ir.Value, length: Size, first: int = 0) -> ir.Value:
+    """Where GridSample finds these elements of an axis, between -1 and 1."""
+    doubled = b.op("Add", b.op("Mul", b.cast(indices, np.float32), 2), 1 - 2 * first)
+    return b.op("Sub", b.op("Div", doubled, as_float(length)), 1)
+
+
+def _rows_and_columns(b: Lowering, x: ir.Value, indices: ir.Value, axis: int) -> ir.Value | None:
+    """Two Gathers along the last two axes of an image of an open size, as a resize makes them, in one layer."""
+    first, rank = producer(x, "Gather"), rank_of(x)
+    if first is None or is_static(b.source.outputs[0]) or rank < 2:
+        return None
+    image, earlier = inputs_of(first)
+    picks = {first.attributes.get_int("axis", 0) % rank_of(image): earlier, axis: indices}
+    if picks.keys() != {rank - 2, rank - 1} or any(rank_of(each) != 1 for each in picks.values()):
+        return None
+    *outer, height, width = known_dims(image)
+    if max(most(height), most(width)) > LONGEST_ROW or not (b.semantics.in_domain and semantics_of(first).in_domain):
+        return None
+    rows, columns = (known_dims(picks[each])[0] for each in (rank - 2, rank - 1))
+    down = b.reshape(_coordinates(b, picks[rank - 2], height), [1, rows, 1])
+    across = b.reshape(_coordinates(b, picks[rank - 1], width), [1, 1, columns])
+    planes = b.op("Add", across, b.op("Mul", down, 0)), b.op("Add", down, b.op("Mul", across, 0))
+    grid = b.blob(b.op("Concat", *planes, axis=0), (2, rows, columns))
+    blob = sample(b, b.blob(image, (product(outer), height, width)), grid, SampleType.NEAREST)
+    return b.value(blob, b.result_dims)
 
 
 def _from_start(b: Lowering, indices: ir.Value, length: Size | Dims) -> ir.Value:
@@ -83,6 +113,8 @@ def _gather(b: Lowering, x: ir.Value, indices: ir.Value, *, axis: int = 0) -> ir
         # The source runs only at sizes that have these elements.
         starts = [index + length if index < 0 else index for index in known.ravel().tolist()]
         return b.op("Concat", *(crop(b, x, {axis: (start, start + 1)}) for start in starts), axis=axis)
+    if (both := _rows_and_columns(b, x, indices, axis)) is not None:
+        return both
     outer, inner = product(shape[:axis]), product(shape[axis + 1 :])
     rows = b.reshape(b.transpose(b.reshape(x, [outer, shape[axis], inner]), [0, 2, 1]), [-1, shape[axis]])
     picked = _pick(b, rows, _from_start(b, indices, shape[axis]))

@@ -1,6 +1,5 @@
 """Comparisons and choices, which ncnn lacks. A boolean is a float, 0 or 1."""
 
-import math
 from typing import NoReturn
 
 import numpy as np
@@ -11,6 +10,7 @@ from bridge.backends.ncnn.gathering import LONGEST_ROW, sample
 from bridge.backends.ncnn.lowering import LAYERS, Lowering, finite
 from bridge.errors import UnsupportedError
 from bridge.hub import kinds
+from bridge.hub.symbols import Size, product
 from bridge.hub.values import (
     LARGEST_FLOAT32,
     constant,
@@ -21,10 +21,10 @@ from bridge.hub.values import (
     known_dims,
     producer,
     scalar_of,
-    static_shape,
 )
 from bridge.ncnn.graph import Blob
 from bridge.ncnn.layers import BinaryOp, SampleType
+from bridge.passes.open_sizes.counting import as_float
 
 _TINY = float(np.finfo(np.float32).tiny)
 _LOOK_BACK = 8
@@ -134,14 +134,22 @@ def _select_by_index(b: Lowering, condition: ir.Value, x: ir.Value, y: ir.Value)
 
     The two branches lie one above the other, and GridSample reads each element from one of them.
     """
-    shape = b.result_shape
+    shape = b.result_dims
     width = shape[-1] if shape else 1
-    height = math.prod(shape) // width
-    if max(2 * height, width) > LONGEST_ROW:
+    height = product(shape) // width
+    if any(isinstance(size, int) and size > LONGEST_ROW for size in (2 * height, width)):
         raise UnsupportedError("ncnn's float32 coordinates cannot address its elements; select outside the model")
     condition, x, y = (b.reshape(b.op("Expand", each, list(shape)), [1, height, width]) for each in (condition, x, y))
-    down = b.op("Add", condition, ((np.arange(height) + 0.5) / height - 1).astype(np.float32).reshape(1, -1, 1))
-    across = b.op("Add", b.op("Mul", condition, 0), ((np.arange(width) + 0.5) * 2 / width - 1).astype(np.float32))
+    down = b.op("Add", condition, b.reshape(_centres(b, height, 1), [1, height, 1]))
+    across = b.op("Add", b.op("Mul", condition, 0), _centres(b, width, 2))
     image, grid = b.op("Concat", y, x, axis=1), b.op("Concat", across, down, axis=0)
-    chosen = sample(b, b.blob(image, static_shape(image)), b.blob(grid, static_shape(grid)), SampleType.NEAREST)
+    chosen = sample(b, b.blob(image, known_dims(image)), b.blob(grid, known_dims(grid)), SampleType.NEAREST)
     return b.value(chosen, shape)
+
+
+def _centres(b: Lowering, count: Size, length: int) -> ir.Value:
+    """The coordinates of `count` elements that start at -1 and together have this length."""
+    if isinstance(count, int):
+        return constant((np.arange(count) + 0.5) * length / count - 1, np.float32)
+    counted = b.positions(count, LONGEST_ROW * length // 2)
+    return b.op("Sub", b.op("Div", b.op("Mul", b.op("Add", counted, 0.5), length), as_float(count)), 1)

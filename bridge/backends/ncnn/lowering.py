@@ -17,15 +17,14 @@ import onnx_ir as ir
 
 from bridge.backends.ncnn.measuring import Measurer
 from bridge.errors import Blocker, UnsupportedError
-from bridge.hub.builder import Builder, Operand, new_graph
+from bridge.hub.builder import Builder, Operand, StatedResult, new_graph
 from bridge.hub.composites import EXPANSIONS
-from bridge.hub.inference import Result
 from bridge.hub.origin import Origin
 from bridge.hub.refusals import blocker
 from bridge.hub.registry import Registry
 from bridge.hub.semantics import hints_of
 from bridge.hub.shapes import Sizes, merged, own_axes, show
-from bridge.hub.symbols import Atom, Dim, Dims, Size, are_known, least, product, symbols_in, terms_of
+from bridge.hub.symbols import Atom, Dim, Dims, Size, are_known, least, maximum, most, product, symbols_in, terms_of
 from bridge.hub.values import (
     FIX_THE_INPUTS,
     FLOAT32,
@@ -66,6 +65,8 @@ class Lowering(Builder):
         self.holds_integers = holds_integers
         self.net = Net()
         self.measurer = Measurer(self.net, release)
+        self.notes: list[str] = []
+        self._positions: dict[Size, ir.Value] = {}
         self._numbers: dict[Atom, ir.Value] = {}
         self.blobs: dict[ir.Value, Blob] = {}
         self._reshaped: dict[tuple[Blob | ir.Value, Dims], Blob] = {}
@@ -106,7 +107,7 @@ class Lowering(Builder):
         self,
         kind: str,
         operands: Sequence[Operand],
-        results: Sequence[Result],
+        results: Sequence[StatedResult],
         attributes: Mapping[str, Any],
         domain: str = "",
     ) -> list[ir.Value]:
@@ -180,6 +181,18 @@ class Lowering(Builder):
             return constant(np.ones(static_sizes(dims), np.float32))
         pixel, sizes = self.blob(constant(1, np.float32), (1, 1, 1)), (product(dims[:-1]), dims[-1])
         return self.value(self.measurer.interpolate(self.origin.name, pixel, sizes, Interpolation.NEAREST), dims)
+
+    def positions(self, count: Size, limit: int) -> ir.Value:
+        """The floats 0, 1, and so on, `count` of them. If that is beyond `limit`, extraction fails."""
+        if count not in self._positions or most(count) > limit:
+            ones = self.blob(self.ones([count]), (count,))
+            if most(count) > limit:
+                ones = self.measurer.required(self.origin.name, ones, maximum(count - limit, 0))
+                self.notes.append(f"the file holds for {count} up to {limit}; beyond that, extraction fails")
+            self._positions[count] = self.op(
+                "Sub", self.value(self.layer("CumulativeSum", [ones], axis=0), (count,)), 1
+            )
+        return self._positions[count]
 
     def _computed(self, sizes: ir.Value) -> ir.Value:
         """A symbolic constant as a tensor of floats."""

@@ -86,6 +86,11 @@ class Measurer:
         inputs = [blob]
         return self._failing(name, inputs, self._listed(inputs, [excess]))
 
+    def broadcastable(self, name: str, first: Blob, second: Blob, axis: int) -> Blob:
+        """`first`, if along this axis the two have equal sizes or one has 1. Otherwise extraction fails."""
+        sizes = ",".join(f"{index}{axis_letters(len(first.shape))[axis]}" for index in range(2))
+        return self._failing(name, [first, second], f"min(abs(-({sizes})),-(min({sizes}),1))")
+
     def _line(self, name: str, blob: Blob, kept: Sequence[int]) -> Blob:
         cut = [axis for axis, size in enumerate(blob.shape) if axis not in kept and size != 1]
         shape = tuple(size if axis in kept else 1 for axis, size in enumerate(blob.shape))

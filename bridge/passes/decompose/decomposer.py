@@ -8,8 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.hub.builder import Builder, Operand
-from bridge.hub.inference import Result
+from bridge.hub.builder import Builder, Operand, StatedResult
 from bridge.hub.registry import Registry
 from bridge.hub.semantics import semantics_of
 from bridge.hub.symbols import Dims
@@ -56,7 +55,7 @@ class Decomposer(Builder):
         self,
         kind: str,
         operands: Sequence[Operand],
-        results: Sequence[Result],
+        results: Sequence[StatedResult],
         attributes: Mapping[str, Any],
         domain: str = "",
     ) -> list[ir.Value]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.hub.values import rank_of, static_shape
+from bridge.hub.values import known_dims, rank_of, static_sizes
 from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer, in_float32
 
 
@@ -132,7 +132,7 @@ def _lp_norm(b: Decomposer, x: ir.Value, *, axis: int = -1, p: int = 2) -> ir.Va
 def _local_response_norm(
     b: Decomposer, x: ir.Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> ir.Value:
-    channels = static_shape(x)[1]
+    (channels,) = static_sizes(known_dims(x)[1:2])
     before, after = min((size - 1) // 2, channels - 1), min(size // 2, channels - 1)
     squares = b.op("Pad", b.op("Mul", x, x), [before, after], None, [1])
     total = b.fold("Add", [b.part(squares, 1, start, start + channels) for start in range(before + after + 1)])

@@ -1,6 +1,5 @@
 """Gemm, Einsum and the Fourier transform, from MatMul."""
 
-import math
 import string
 from collections import Counter
 
@@ -8,7 +7,17 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.hub.values import constant, dtype_of, is_float, rank_of, required_ints, static_shape
+from bridge.hub.symbols import product
+from bridge.hub.values import (
+    constant,
+    dtype_of,
+    is_float,
+    known_dims,
+    rank_of,
+    required_ints,
+    static_shape,
+    static_sizes,
+)
 from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer, in_float32
 
 _LONGEST_SIGNAL = 4096
@@ -40,12 +49,15 @@ def _einsum(b: Decomposer, *operands: ir.Value, equation: str) -> ir.Value:
     """Multiplies the operands from left to right, and sums over each letter as soon as nothing later has it."""
     lettered, wanted = _spelled_out(equation, [rank_of(x) for x in operands])
     terms = [_distinct(b, x, letters) for x, letters in zip(operands, lettered, strict=True)]
+    sizes = {(letter, size) for x, letters in terms for letter, size in zip(letters, known_dims(x), strict=True)}
+    if len(sizes) > len(dict(sizes)):  # of two open sizes with one letter, either may be 1
+        static_sizes([size for _, size in sizes])
     term = terms[0]
     for index, other in enumerate(terms[1:], 2):
         later = wanted + "".join(letters for _, letters in terms[index:])
         term = _product(b, _summed(b, term, later + other[1]), _summed(b, other, later + term[1]), later)
     term = _summed(b, term, wanted)
-    return b.reshape(_arranged(b, term, "".join(letter for letter in wanted if letter in term[1])), b.result_shape)
+    return b.reshape(_arranged(b, term, "".join(letter for letter in wanted if letter in term[1])), b.result_dims)
 
 
 def _spelled_out(equation: str, ranks: list[int]) -> tuple[list[str], str]:
@@ -63,10 +75,10 @@ def _spelled_out(equation: str, ranks: list[int]) -> tuple[list[str], str]:
 
 def _distinct(b: Decomposer, x: ir.Value, letters: str) -> Term:
     """Takes the diagonal of repeated letters, and drops the axes of size 1, which are all that can broadcast."""
-    sizes = {letter: size for letter, size in zip(letters, static_shape(x), strict=True) if size != 1}
+    sizes = {letter: size for letter, size in zip(letters, known_dims(x), strict=True) if size != 1}
     if len(set(letters)) == len(letters):
         return b.reshape(x, list(sizes.values())), "".join(sizes)
-    places = dict(zip(sizes, np.indices(list(sizes.values())), strict=True))
+    places = dict(zip(sizes, np.indices(static_sizes(list(sizes.values()))), strict=True))
     flat = np.ravel_multi_index([places.get(letter, 0) for letter in letters], static_shape(x))
     return b.op("Gather", b.reshape(x, [-1]), np.asarray(flat, np.int64)), "".join(sizes)
 
@@ -84,14 +96,14 @@ def _arranged(b: Decomposer, term: Term, order: str) -> ir.Value:
 
 def _product(b: Decomposer, first: Term, second: Term, needed: str) -> Term:
     sizes = {
-        letter: size for x, letters in (first, second) for letter, size in zip(letters, static_shape(x), strict=True)
+        letter: size for x, letters in (first, second) for letter, size in zip(letters, known_dims(x), strict=True)
     }
     batch = "".join(letter for letter in first[1] if letter in second[1] and letter in needed)
     inner = "".join(letter for letter in first[1] if letter in second[1] and letter not in needed)
     rows, columns = ("".join(letter for letter in term[1] if letter not in batch + inner) for term in (first, second))
 
     def matrices(term: Term, *groups: str) -> ir.Value:
-        return b.reshape(_arranged(b, term, "".join(groups)), [math.prod(map(sizes.__getitem__, g)) for g in groups])
+        return b.reshape(_arranged(b, term, "".join(groups)), [product(map(sizes.__getitem__, g)) for g in groups])
 
     x, y = matrices(first, batch, rows, inner), matrices(second, batch, inner, columns)
     letters = batch + rows + columns

@@ -31,7 +31,7 @@ def _spread(b: Decomposer, parameter: ir.Value | None, axis: int, block_size: in
         return b.reshape(wide, [])
     if block_size:
         return b.op("Gather", wide, np.arange(b.result_shape[axis]) // block_size, axis=axis)
-    return b.along(wide, axis, len(b.result_shape))
+    return b.along(wide, axis, rank_of(b.source.outputs[0]))
 
 
 @DECOMPOSITIONS.register("DequantizeLinear")

@@ -18,7 +18,7 @@ from bridge.hub.size_inference import amounts_of
 from bridge.hub.symbols import Dim, Size, Symbol, are_known, bounds, minimum, most, substitute, symbols_in
 from bridge.hub.values import data_of, dims_of, dtype_of, inputs_of, is_float, listed_sizes, noted_entries
 from bridge.passes.open_sizes.counting import LARGEST_POSITION, is_few
-from bridge.passes.open_sizes.positions import counted_rows, size_operands
+from bridge.passes.open_sizes.positions import counted_rows, reversed_axes, size_operands
 from bridge.passes.open_sizes.resizing import gathers
 
 _WINDOWS = kinds.CONVOLUTIONS | {"AveragePool", "IntAveragePool", "LpPool", "MaxPool"}
@@ -126,6 +126,8 @@ def _positions(node: ir.Node) -> Iterator[Size]:
         yield dims_of(operands[0])[node.attributes.get_int("axis", 0)]
     elif kind == "GatherND":
         yield from dims_of(operands[0])
+    elif kind == "Slice":
+        yield from (dims_of(operands[0])[axis] for axis in reversed_axes(node))
     elif kind == "Trilu":
         yield from dims_of(operands[0])[-2:]
     elif kind == "Resize" and gathers(node):

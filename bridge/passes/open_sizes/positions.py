@@ -6,9 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from bridge.hub import kinds
-from bridge.hub.builder import Builder
+from bridge.hub.builder import END, Builder
 from bridge.hub.editing import replace, rewrite
-from bridge.hub.symbols import Size, least, most
+from bridge.hub.size_inference import spans_of
+from bridge.hub.symbols import Size, least, most, symbols_in
 from bridge.hub.values import (
     FLOAT32,
     dims_of,
@@ -23,7 +24,7 @@ from bridge.hub.values import (
     shape_of,
     symbolic_constant,
 )
-from bridge.passes.open_sizes.counting import as_integers
+from bridge.passes.open_sizes.counting import as_float, as_integers
 from bridge.passes.open_sizes.resizing import resize_by_gathering
 
 _SIZE_OPERANDS = {
@@ -41,7 +42,7 @@ def size_operands(node: ir.Node) -> Collection[int]:
 
 def express_positions(graph: ir.Graph) -> None:
     """Makes floats of the integers that follow from open sizes, and casts them back within their known range."""
-    rewrite(graph, {"Gather": [_as_slice], "Resize": [resize_by_gathering]})
+    rewrite(graph, {"Gather": [_as_slice], "Resize": [resize_by_gathering], "Slice": [_as_gathers]})
     for node in graph:
         for index, operand in enumerate(node.inputs):
             if operand is not None and is_symbolic_constant(operand) and index not in size_operands(node):
@@ -76,6 +77,31 @@ def _as_slice(b: Builder, node: ir.Node) -> ir.Value | None:
     return b.reshape(rows, dims_of(node.outputs[0]))
 
 
+def reversed_axes(node: ir.Node) -> list[int]:
+    """The axes of an open size along which a Slice runs backward."""
+    spans = spans_of(node) if node.op_type == "Slice" and has_known_dims(node.outputs[0]) else None
+    return [axis for axis, span in (spans or {}).items() if span[2] < 0 and symbols_in(span)]
+
+
+def _as_gathers(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Reverses an axis of an open size by counting down.
+
+    before  x[::-1]
+    after   Gather(x, Range(time - 1, -1, -1))
+    """
+    if not (backward := reversed_axes(node)):
+        return None
+    x = inputs_of(node)[0]
+    for axis, (start, stop, step) in (spans_of(node) or {}).items():
+        if axis not in backward:  # to a Slice, a stop of -1 is the last element
+            x = b.op("Slice", x, [start], [-END if stop == -1 else stop], [axis], [step])
+            continue
+        counted = b.op("Range", as_float(start), as_float(stop), np.float32(step))
+        with b.in_domain():
+            x = b.op("Gather", x, as_integers(b, counted, [start, stop]), axis=axis)
+    return x
+
+
 def _as_data(b: Builder, sizes: ir.Value) -> ir.Value:
     entries = noted_entries(sizes)
     assert entries is not None
@@ -86,7 +112,7 @@ def _as_data(b: Builder, sizes: ir.Value) -> ir.Value:
 
 def _float_range(b: Builder, node: ir.Node) -> ir.Value | None:
     match [listed_sizes(x) for x in node.inputs]:
-        case [[start], [stop], [int(step)]] if any(map(is_symbolic_constant, node.inputs)):
+        case [[start], [stop], [int(step)]] if dtype_of(node.outputs[0]) != FLOAT32 and symbols_in([start, stop]):
             floats = b.op("Range", symbolic_constant(start, FLOAT32), stop, np.float32(step))
             dtype = dtype_of(node.outputs[0])
             return b.cast(floats, dtype) if is_float(dtype) else as_integers(b, floats, [start, stop], dtype)
