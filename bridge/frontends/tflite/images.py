@@ -13,7 +13,7 @@ from bridge.frontends.tflite.tensors import is_quantized
 from bridge.hub.composites.resize import Grid, grid_resize, image_size
 from bridge.hub.quantized import dequantize
 from bridge.hub.sizes import size_along
-from bridge.hub.values import FLOAT32, constant, data_of, dtype_of, shape_of
+from bridge.hub.values import FLOAT32, constant, data_of, dims_of, dtype_of, listed_sizes, shape_of
 
 _UNIT = 1 << 10  # the signed kernels place a pixel to within this part of one
 
@@ -63,12 +63,12 @@ def _nearest(b: Lowering, x: ir.Value, size: ir.Value, *, align_corners: bool, h
 
 @OPERATORS.register("RESIZE_BILINEAR")
 def _bilinear(b: Lowering, x: ir.Value, size: ir.Value, *, align_corners: bool, half_pixel_centers: bool) -> ir.Value:
-    x = _as_result(b, _image(b, x))
+    source, x = x, _as_result(b, _image(b, x))
     y = resizing.resize_bilinear(b, x, size, align_corners, half_pixel_centers)
     if not is_quantized(b.result):
         return b.channels_last(y)
     if None in shape_of(x)[2:] or data_of(size) is None:
-        if b.result_type != np.uint8:
+        if b.result_type != np.uint8 and (align_corners or not _is_doubled(source, size)):
             y = _sampled_coarsely(b, x, size, align_corners, half_pixel_centers)
         return b.channels_last(stored(b, y, "Bilinear"))
     axes = list(zip(image_size(x), integers(size, "size"), strict=True))
@@ -79,6 +79,15 @@ def _bilinear(b: Lowering, x: ir.Value, size: ir.Value, *, align_corners: bool, 
         if steps > 0.5:  # ONNX's Resize would sample other places
             y = grid_resize(b, x, grids, "linear")
     return b.channels_last(stored(b, y, "Bilinear", grids=grids, half_pixel=half_pixel_centers))
+
+
+def _is_doubled(x: ir.Value, size: ir.Value) -> bool:
+    """Whether `size` is that of `x` times powers of two, whose steps and half steps the kernels hold exactly."""
+    sizes = listed_sizes(size)
+    factors = [2**power for power in range(_UNIT.bit_length() - 1)]
+    return sizes is not None and all(
+        new in (old * k for k in factors) for old, new in zip(dims_of(x)[1:3], sizes, strict=True)
+    )
 
 
 def _sampled_coarsely(b: Lowering, x: ir.Value, size: ir.Value, align_corners: bool, half_pixel: bool) -> ir.Value:

@@ -34,6 +34,12 @@ def test_a_quantized_resize_follows_the_kernel_also_where_it_drifts(tmp_path, dt
     assert max(output.worst for leg in conversion.report.legs for output in leg.outputs) <= 1
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_resize_by_a_power_of_two_stays_one_operator(tmp_path, dtype):
+    source = resized(dtype, 4, 1, halfPixelCenters=True).save(tmp_path)
+    assert operators(check(source, "onnx"))["Resize"] == 1
+
+
 def test_a_resize_in_16_bits_needs_its_sizes(tmp_path):
     source = resized("int16").save(tmp_path)
     with pytest.raises(bridge.UnsupportedError, match="in int16 it needs static sizes"):
