@@ -91,7 +91,7 @@ class _Check:
             self._second.candidate = f"{job.target.title} ({target.runtime})"
             if isinstance(job.written, NcnnWritten) and isinstance(target, NcnnRunner):
                 writer = job.written.param_writer
-                protect_from_half_precision(target, writer, job.reference, inputs.samples, report)
+                protect_from_half_precision(target, writer, job.reference, inputs, report)
             comparer = self._comparer(self._hub, target, inputs)
             comparer.tolerance = replace(self._tolerance, half_weights=job.written.has_half_weights)
             comparer.states = [replace(x.port, name=state_name(x), bound=x.bound) for x in job.prepared.states]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from bridge.backends.ncnn.param_writer import ParamWriter
 from bridge.checking.differences import Measured
+from bridge.checking.inputs.choose import InputSet
 from bridge.checking.lineage import lineages
 from bridge.checking.measurement import Gauge
 from bridge.checking.report import HalfPrecision, Report
@@ -34,12 +35,13 @@ def report_half_precision(runner: NcnnRunner, samples: Sequence[Sample], report:
 
 
 def protect_from_half_precision(
-    runner: NcnnRunner, writer: ParamWriter, hub: Hub, samples: Sequence[Sample], report: Report
+    runner: NcnnRunner, writer: ParamWriter, hub: Hub, inputs: InputSet, report: Report
 ) -> None:
     """Puts in fp32 the layers that would overflow in half precision, or all of them if it ruins an output.
 
     This may write the .param file again, so it comes before that is compared. `hub` is the reference.
     """
+    samples = inputs.samples
     if writer.half_layers and (overflowing := writer.overflowing(runner.peaks(samples))):
         writer.write(overflowing)
         report.notes.append(
@@ -50,7 +52,8 @@ def protect_from_half_precision(
     for output in report_half_precision(runner, samples, report):
         # After a pick, a flip next to a tie changes much and means little.
         is_smooth = is_float(output.gauge.port.dtype) and not origins[output.name].jump
-        typical = statistics.median(x.total / max(x.count, 1) / (x.scale or 1) for x in output.measurements)
+        usual = output.measurements[: len(samples) - inputs.resized]
+        typical = statistics.median(x.total / max(x.count, 1) / (x.scale or 1) for x in usual)
         if output.difference.problem or (is_smooth and typical > _USELESS):
             writer.write(writer.half_layers)
             report.notes.append(f"all layers stay in fp32, since half precision ruins output {output.name!r}")

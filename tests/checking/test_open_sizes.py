@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import bridge
 from tests.networks import Network
@@ -117,6 +118,13 @@ def test_a_size_that_the_file_does_not_hold_for_is_a_usage_error(tmp_path, shape
             bridge.verify(source, param, **options)
     with pytest.raises(bridge.UsageError, match=cause):
         bridge.inspect(param, input_shapes=[shape])
+
+
+def test_a_picture_is_cut_to_a_size_that_strides_divide(tmp_path):
+    Image.new("L", (70, 45)).save(tmp_path / "picture.png")
+    ports = [entry("x", "in0", [1, 1, "h", "w"])], entry("y", "out0", [1, 1, "h", "w"])
+    param = written(tmp_path, ["Input in0 0 1 in0", "ReLU r 1 1 in0 out0"], *ports)
+    assert bridge.run(param, inputs=tmp_path / "picture.png").samples[0]["y"].shape == (1, 1, 32, 64)
 
 
 def test_equal_names_have_equal_sizes_and_none_is_zero(tmp_path):

@@ -53,6 +53,7 @@ class InputSet:
     runs: list[Run]  # of the model that they were chosen for
     notes: list[str] = field(default_factory=list)
     is_informative: bool = True  # outputs that agree on them are good evidence
+    resized: int = 0  # how many of the last samples only repeat the first at other sizes
 
 
 def inputs_to_run(
@@ -180,7 +181,8 @@ class _Chooser:
         # TOSA's integers have no sign, so it is their readers that say whether pixels run from 0 to 255.
         roles = zip(self._ports, self._generator.roles, strict=True)
         ports = [replace(port, dtype=np.dtype(np.uint8)) if role.is_read_as_uint8 else port for port, role in roles]
-        for multiple in (1, _STRIDE):
+        is_unchecked = self._hub is None and self._bounds  # ncnn rejects no size, not even one that ruins its results
+        for multiple in (_STRIDE,) if is_unchecked else (1, _STRIDE):
             samples, notes = load_samples(self._options.inputs, ports, self._options.input_range, multiple)
             samples = [list(map(Port.typed, self._ports, sample)) for sample in samples]
             for each, sample in itertools.product(self._bounds, samples):
@@ -265,6 +267,7 @@ class _Chooser:
             self._sizes.find(add, 2)
         self._sizes.extremes(add, _shapes_of(first))
         if added := found.samples[before:]:
+            found.resized = len(added)
             found.notes.append(f"the values of the first sample also ran as {_shown(map(_shapes_of, added))}")
             if self._runner.has_state:
                 found.runs = self._runner.run(found.samples)
