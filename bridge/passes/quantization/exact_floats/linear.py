@@ -24,7 +24,6 @@ from bridge.passes.quantization.exact_floats.holding import (
 
 _FEWEST_BITS = 4  # with fewer, an int16 image would take more than four convolutions
 _LONGEST_RESIZED = 64  # pixels along an axis; the products grow with its square
-_AWAY = 1 + 2.0**-44  # makes Round take a tie away from zero, and moves no other mean across one
 
 
 def _of_bytes(b: Holder, kind: str, x: ir.Value, y: ir.Value, zeros: tuple[int, int], **window: Any) -> ir.Value:
@@ -151,5 +150,7 @@ def _average_pool(
     else:
         return None
     counts = window_counts(static_sizes(sizes), kernel_shape, window["strides"], window["pads"]) if is_padded else size
-    mean = b.op("Round", b.op("Mul", b.cast(total, FLOAT64), np.asarray(_AWAY / counts)))
+    # This takes a tie away from zero, and no other mean across one. It is as large as that allows, to outlast float32.
+    away = 1 + 1 / (4 * size * max(centred.span, 1))
+    mean = b.op("Round", b.op("Mul", b.cast(total, FLOAT64), np.asarray(away / counts)))
     return b.clamped(Held(mean, centred + Range.point(output_zp), output_zp), Range.of_type(dtype_of(x)))
