@@ -21,9 +21,13 @@ Row = list[float | None]
 
 
 def _times(loads: Sequence[Load], options: argparse.Namespace) -> Row:
-    """The milliseconds of the first model, and the time of each other over that."""
-    times = race(loads, options.rounds, options.seconds)
-    return [float(np.median(times[:, 0]) * 1e3), *map(float, np.median(times[:, 1:] / times[:, :1], axis=0))]
+    """The milliseconds of the first model, and the time of each other over that.
+
+    They race in pairs, since a much slower third would empty the caches for the model after it.
+    """
+    races = [race([loads[0], other], options.rounds, options.seconds) for other in loads[1:]]
+    ratios = [float(np.median(times[:, 1] / times[:, 0])) for times in races]
+    return [float(np.median(races[0][:, 0]) * 1e3), *ratios]
 
 
 def _in_onnxruntime(tosa: Path, tflite: Path, folder: Path, options: argparse.Namespace) -> Row:

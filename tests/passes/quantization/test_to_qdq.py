@@ -517,6 +517,13 @@ def test_the_softmax_of_arms_converter_is_one_softmax(tmp_path):
     assert gaps(hub, graph, [image], tmp_path)[0].max() <= 8
 
 
+def test_without_rounding_an_input_is_not_scaled_for_a_convolution(tmp_path):
+    net = Net()
+    source = saved(net.graph(net.layer(net.input("int8", 1, 8, 8, 3))), tmp_path)
+    lines = bridge.convert(source, tmp_path / "model.param", quant="float").files[0].read_text().splitlines()
+    assert [line.split()[0] for line in lines[2:4]] == ["Input", "Convolution"]
+
+
 def own_softmax(folder, sizes, axis, scale=1 / 256):
     """An int8 softmax, as bridge writes it in TOSA."""
     n = Network()

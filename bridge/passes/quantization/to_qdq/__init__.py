@@ -24,6 +24,7 @@ and its reciprocal in 8 or 16 bits, which saturate on data unlike the calibratio
 """
 
 from collections import defaultdict
+from collections.abc import Collection
 
 import onnx_ir as ir
 
@@ -33,7 +34,7 @@ from bridge.hub.marks import mark_of, marked_values
 from bridge.hub.model import Hub
 from bridge.hub.quantized import bound_outputs
 from bridge.hub.semantics import semantics_of
-from bridge.hub.values import origin_of
+from bridge.hub.values import dtype_of, origin_of
 from bridge.passes.quantization.float_softmax import replace_integer_softmaxes
 from bridge.passes.quantization.to_qdq.evaluation import Evaluator
 from bridge.passes.quantization.to_qdq.floats import lift_float_steps
@@ -69,7 +70,7 @@ def to_qdq(hub: Hub, *, rounds: bool = True) -> None:
     reasons = lift_float_steps(hub.graph)
     layers = [node for node in walk(hub.graph) if _is_layer(node)]
     if any(node.op_type == "Rescale" for node in layers) or stated_quantization(hub):
-        _lift(hub, reasons)
+        _lift(hub, reasons, rounds=rounds)
     else:
         reasons |= dict.fromkeys(layers, "without a RESCALE or a scale, the integers may be no quantized values")
     if rounds:
@@ -85,12 +86,12 @@ def _is_layer(node: ir.Node) -> bool:
     return node.op_type in _LAYERS and semantics_of(node).tosa is not None
 
 
-def _lift(hub: Hub, reasons: dict[ir.Node, str]) -> None:
+def _lift(hub: Hub, reasons: dict[ir.Node, str], *, rounds: bool) -> None:
     """Adds to `reasons` the nodes that cannot be lifted."""
     tidy(hub)
     replace_integer_softmaxes(hub)
     groups = _find_groups(hub, reasons)
-    scales = _scales(hub, groups)
+    scales = _scales(hub, groups, rounds=rounds)
     dequantized: Dequantized = {}
     for group in reversed(groups):  # so that the tensors which a group reads are still in the graph
         substitute(group.node, group.build(Writer(group.node, scales, dequantized)), group.bound)
@@ -123,7 +124,7 @@ def _group(evaluator: Evaluator, node: ir.Node) -> Group:
     return group
 
 
-def _scales(hub: Hub, groups: list[Group]) -> dict[ir.Value, float]:
+def _scales(hub: Hub, groups: list[Group], *, rounds: bool) -> dict[ir.Value, float]:
     known: dict[ir.Value, float] = {}
     for group in reversed(groups):  # a tensor's writer comes last, and so has the say
         if isinstance(group, ActivationGroup):
@@ -131,8 +132,19 @@ def _scales(hub: Hub, groups: list[Group]) -> dict[ir.Value, float]:
     known |= {value: scale for value, (scale, _) in stated_quantization(hub).items()}
     ratios = [Unit.of(x) / Unit.of(y) for x, y in moved_pairs(hub.graph)]
     ratios += [ratio for group in groups for ratio in group.ratios()]
+    if not rounds:  # any other scale would cost a product, where QDQ has its DequantizeLinear anyway
+        known |= dict.fromkeys(_free_inputs(hub, groups, known), 1.0)
     values = [*hub.graph.inputs, *(value for node in hub.graph for value in node.outputs)]
     return choose_scales(filter(is_narrow, values), known, ratios)
+
+
+def _free_inputs(hub: Hub, groups: list[Group], known: Collection[ir.Value]) -> list[ir.Value]:
+    """The 8-bit inputs whose scale no other depends on, such as those that only convolutions read."""
+    linked = {*known, *(tensor for group in groups for ratio in group.ratios() for tensor in ratio.powers)}
+    for x, y in reversed(list(moved_pairs(hub.graph))):
+        if y in linked:
+            linked.add(x)
+    return [x for x in hub.graph.inputs if is_narrow(x) and dtype_of(x).itemsize == 1 and x not in linked]
 
 
 def _report(hub: Hub, reasons: dict[ir.Node, str]) -> None:
