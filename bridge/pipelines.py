@@ -24,6 +24,7 @@ from bridge.passes.layout.transposes import choose_layouts
 from bridge.passes.newer_operators import express_newer_operators
 from bridge.passes.onnxruntime_gaps import suit_onnxruntime
 from bridge.passes.opset import replace_newer_operators, respell
+from bridge.passes.quantization.exact_floats import in_exact_floats
 from bridge.passes.quantization.float_softmax import replace_integer_softmaxes
 from bridge.passes.quantization.io_types import float_interface, integer_interface
 from bridge.passes.quantization.qdq_pairs import pair_up
@@ -79,6 +80,7 @@ def for_onnx(hub: Hub, options: Options) -> list[Pass]:
         Pass.of(reshape_for_transpose),  # after the layouts, which cannot see through a Reshape
         Pass.of(pair_up),  # after all that moves nodes, which would part the pairs again
         *_when(is_nchw, Pass.of(put_channels_first, axes)),
+        Pass.of(in_exact_floats),  # late: a pass that regroups its float arithmetic would void its proofs
         *as_standard_onnx(options.opset if options.opset != hub.opset else None),
     ]
 

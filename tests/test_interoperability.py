@@ -51,11 +51,11 @@ def through_onnxslim(path, feeds):
     return in_onnxruntime(path.with_name("slim.onnx"), feeds)
 
 
-def through_openvino(path, feeds):
+def through_openvino(path, feeds, precision="f32"):
     sys.modules["openvino_telemetry"] = None  # or importing OpenVINO reports to its makers
     import openvino
 
-    compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": precision} if precision else {})
     return [list(compiled(list(feed.values())).values()) for feed in feeds]
 
 
@@ -126,11 +126,20 @@ def test_an_exact_network_keeps_every_bit(digits, tool, suffix):
 
 
 @pytest.mark.peers
-def test_openvino_computes_an_exact_network_wrongly(digits):
-    """It computes int64 in 32 bits. The README and docs/interoperability.md warn of that for as long as this passes."""
-    path, feeds, answers = digits("int8", "tosa", quant="exact")
-    actual = np.reshape(through_openvino(path, feeds), answers.shape).astype(int)
-    assert np.abs(actual - answers).max() > 2
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("opset", OPSETS)
+def test_an_exact_network_stays_within_a_quantization_step_in_openvino(digits, suffix, opset):
+    path, feeds, answers = digits("int8", suffix, quant="exact", opset=opset)
+    assert_near(through_openvino(path, feeds), answers, 1)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_an_exact_network_keeps_its_digits_at_the_default_precision_of_openvino(digits, suffix):
+    """That is bfloat16 on a CPU that has it, and then each layer may be a quantization step off."""
+    path, feeds, _ = digits("int8", suffix, quant="exact")
+    found = np.reshape(through_openvino(path, feeds, precision=None), (len(feeds), -1))
+    np.testing.assert_array_equal(found.argmax(-1), SAMPLES["labels"][:10])
 
 
 @pytest.mark.parametrize("tool", TOOLS)
