@@ -19,6 +19,7 @@ from bridge.errors import BridgeError, UncheckedError, UnsupportedError, UsageEr
 from bridge.interruption import interruptible
 from bridge.options import (
     LAYOUTS,
+    NPUS,
     QUANT_MODES,
     RELATIVE_LAYOUTS,
     CheckOptions,
@@ -233,6 +234,7 @@ _checking = _options(
     metavar="17..21",
     help="The ONNX opset to write.  [default: 21, or that of a newer ONNX source]",
 )
+@click.option("--npu", type=click.Choice(NPUS), help="Write TOSA that Vela puts wholly on this NPU, or refuse.")
 @click.option("--fp16", is_flag=True, help="Store ncnn's float weights in half precision.")
 @click.option(
     "--ncnn-version", metavar="20240820", help="Write for this ncnn release and later ones.  [default: the newest]"
@@ -298,6 +300,8 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
 @click.option(
     "--to", metavar="onnx|ncnn|mlir|tosa", help="Also list all that blocks this target; exit 3 if anything does."
 )
+@click.option("--npu", type=click.Choice(NPUS), help="With --to tosa or mlir, also list all that blocks this NPU.")
+@click.option("--integer-io", is_flag=True, help="With --to, assume a conversion with --integer-io.")
 @click.option("--tensors", is_flag=True, help="Also list the inner tensors, which --outputs takes.")
 @_from
 @_reading

@@ -64,7 +64,9 @@ SOURCES = {
         Source("onnx", "ONNX", (".onnx",), has_qdq=True),
     )
 }
-_TOSA = Target("tosa", "TOSA", (".tosa", ".json"), pipelines.for_tosa, frozenset({"integer_io"}), has_nan_modes=True)
+_TOSA = Target(
+    "tosa", "TOSA", (".tosa", ".json"), pipelines.for_tosa, frozenset({"integer_io", "npu"}), has_nan_modes=True
+)
 TARGETS = {
     "onnx": Target(
         "onnx",

@@ -23,6 +23,7 @@ _FOR_ITS_RESULT = ("require_complete", "report", "keep_failed")
 QUANT_MODES = ("exact", "qdq", "float")
 LAYOUTS = ("source", "nchw")
 RELATIVE_LAYOUTS = ("same", "nchw", "nhwc")  # of the second of two models
+NPUS = ("ethos-u55", "ethos-u65", "ethos-u85")
 OPSETS = range(17, 22)
 OLDEST_NCNN = "20240820"  # releases are named after their dates
 
@@ -44,11 +45,14 @@ class Options:
     outputs: Sequence[str] | None = None
     opset: int | None = None
     ncnn_version: str | int | None = None
+    npu: str | None = None
 
     def __post_init__(self) -> None:
         if self.quant is not None:
             require_choice("quant", self.quant, QUANT_MODES)
         require_choice("layout", self.layout, LAYOUTS)
+        if self.npu is not None:
+            require_choice("npu", self.npu, NPUS)
         if self.float_io and self.integer_io:
             raise UsageError("give --float-io or --integer-io, not both")
         if self.quantization is not None:

@@ -30,6 +30,7 @@ from bridge.passes.quantization.io_types import float_interface, integer_interfa
 from bridge.passes.quantization.qdq_pairs import pair_up
 from bridge.passes.quantization.to_float import is_quantized, to_float, without_rounding
 from bridge.passes.quantization.to_integer import as_qdq, as_source, to_integer
+from bridge.passes.quantization.to_integer.floats import quantize_final_sums
 from bridge.passes.quantization.to_qdq import has_work, to_qdq
 from bridge.passes.runner import Pass, run_passes
 from bridge.passes.simplify import reshape_for_transpose, simplify
@@ -64,7 +65,9 @@ def for_onnx(hub: Hub, options: Options) -> list[Pass]:
         *_when(options.float_io, Pass.of(float_interface)),
         *_when(options.integer_io, Pass.of(integer_interface)),
         # Before any pass that rearranges the graph: it looks for QDQ groups as the frontend left them.
-        Pass.of(to_integer, wide=True) if options.quant == "exact" else Pass.of(as_qdq, wide=True, rounds=rounds),
+        Pass.of(to_integer, has_64_bits=True)
+        if options.quant == "exact"
+        else Pass.of(as_qdq, has_64_bits=True, rounds=rounds),
         *_TIDY,
         Pass.of(choose_layouts, channels_first_interface=is_nchw),
         # After the layouts, whose Transposes would stand between a convolution and its RESCALE.
@@ -150,9 +153,11 @@ def for_tosa(hub: Hub, options: Options) -> list[Pass]:
     return [
         Pass.of(unroll, keep=_stays_in_tosa),  # first: it makes the shapes static that the other passes need so
         Pass.of(express_newer_operators),
+        *_when(options.integer_io and options.npu is not None, Pass.of(quantize_final_sums)),  # for the next pass
         *_when(options.integer_io, Pass.of(integer_interface)),
         Pass.of(decompose, ["Resize"]),  # before `to_integer`: only on a grid has it an integer kernel
-        Pass.of(to_integer),  # before any other change: it looks for QDQ groups as the frontend left them
+        # Before any other change: it looks for QDQ groups as the frontend left them.
+        Pass.of(to_integer, avoids_floats=True, has_floats=options.npu is None),
         *_TIDY,
         Pass.of(keep_roundings),  # its hints tell `decompose` which means to express
         # All but Div first, since decompositions such as that of QuantizeLinear divide too.

@@ -24,5 +24,5 @@ def run(name, *arguments, cwd):
     return done.stdout
 
 
-def assert_runs_on_ethos_u85(model):
-    assert "CPU operators = 0 " in run("vela", "--accelerator-config", "ethos-u85-256", model.name, cwd=model.parent)
+def assert_runs_on_npu(model, npu):
+    assert "CPU operators = 0 " in run("vela", "--accelerator-config", f"{npu}-256", model.name, cwd=model.parent)

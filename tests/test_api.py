@@ -13,7 +13,7 @@ READING = {"input_shapes": None, "entry": None, "signature": None}
 FEEDING = {"inputs": None, "samples": 4, "seed": 0, "input_range": None, "timeout": 300}
 CHECKING = FEEDING | {"atol": None, "rtol": None, "layers": False, "require_complete": False, "report": None}
 CONVERTING = (
-    dict.fromkeys(["to", "source_format", "quant", "opset", "ncnn_version", "outputs", "dump_passes"])
+    dict.fromkeys(["to", "source_format", "quant", "opset", "ncnn_version", "npu", "outputs", "dump_passes"])
     | dict.fromkeys(["strict_nan", "fp16", "float_io", "integer_io", "keep_failed"], False)
     | {"quantization": None, "layout": "source", "verify": True}
 )
@@ -22,7 +22,10 @@ FUNCTIONS = {
     "convert": (["source", "output"], READING | CHECKING | CONVERTING),
     "verify": (["a", "b"], READING | CHECKING | {"layout": None}),
     "run": (["model", "output"], READING | FEEDING | {"samples": 1}),
-    "inspect": (["model"], READING | {"to": None, "source_format": None, "tensors": False}),
+    "inspect": (
+        ["model"],
+        READING | {"to": None, "source_format": None, "npu": None, "integer_io": False, "tensors": False},
+    ),
 }
 FLAGS = {"source_format": "--from", "input_shapes": "--input-shape"}
 PORT = "name dtype shape quantization"

@@ -27,6 +27,7 @@ NOT_RUN = {
     },
     "README.md": {"make demo": ".ci/run does it", "pip install": "it installs packages"},
     "docs/architecture.md": {"@OPERATORS.register": "it is a part of bridge's source"},
+    "docs/ethos-u.md": {"vela --accelerator-config": "it needs Vela", "make peers": ".ci/run does it"},
     "docs/interoperability.md": {"vela --accelerator-config": "it needs Vela", "make peers": ".ci/run does it"},
     "docs/mlir2ncnn.md": {"import tensorflow": "it needs TensorFlow", "tf.saved_model": "it needs TensorFlow"},
     "docs/ncnn.md": {"#include": "it needs ncnn's C++ library"},

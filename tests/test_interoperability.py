@@ -15,7 +15,7 @@ from benchmarks.runtimes import in_ncnn
 from bridge.checking.native import onnx as native
 from bridge.tosa import reading
 from tests.harness import MODELS
-from tests.programs import assert_runs_on_ethos_u85, models
+from tests.programs import assert_runs_on_npu, models
 
 SAMPLES = np.load(MODELS / "digits_samples.npz")
 FORMATS = ["tosa", "tflite", "mlir"]
@@ -172,4 +172,4 @@ def test_a_qdq_network_becomes_integer_tosa_for_vela(digits, model, tmp_path):
     model = bridge.convert(model, tmp_path / "integer.tosa", integer_io=True).files[0]
     operators = [op for block in reading.read(model.read_bytes()).main.walk() for op in block.operators]
     assert not [op.kind for op in operators if any(tensor.dtype.is_float for tensor in op.outputs)]
-    assert_runs_on_ethos_u85(model)
+    assert_runs_on_npu(model, "ethos-u85")

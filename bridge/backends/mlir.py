@@ -9,7 +9,7 @@ from bridge.options import Options
 
 
 def write(hub: Hub, path: Path, options: Options) -> Written:
-    graph, probes = legalize(hub)
+    graph, probes = legalize(hub, options.npu)
     with path.open("wb") as file:
         write_mlir(graph, file)
     return describe(hub, graph, path, probes)

@@ -97,9 +97,13 @@ def inspect(
     input_shapes: InputShapes | None = None,
     entry: str | None = None,
     signature: str | None = None,
+    npu: str | None = None,
+    integer_io: bool = False,
     tensors: bool = False,
 ) -> Inspection:
     """Describes a model of any format. Each keyword is the flag of `bridge inspect` with the same name."""
+    if to is None and (npu is not None or integer_io):
+        raise UsageError("--npu and --integer-io say how to convert; give --to as well")
     file = open_model(model)
     announce(f"reading {file.path.name}")
     reading: dict[str, Any] = {"input_shapes": input_shapes, "entry": entry, "signature": signature}
@@ -114,7 +118,8 @@ def inspect(
     found = replace(found, target=formats.target_of(to, None).title)
     with scratch() as folder:
         try:
-            return replace(found, notes=convert(model, folder, to=to, verify=False, **reading).notes)
+            conversion = convert(model, folder, to=to, npu=npu, integer_io=integer_io, verify=False, **reading)
+            return replace(found, notes=conversion.notes)
         except UnsupportedError as error:
             return replace(found, obstacle=str(error), blockers=error.blockers)
         except UsageError as error:

@@ -31,7 +31,7 @@ __all__ = [
 
 
 def write(hub: Hub, path: Path, options: Options) -> Written:
-    graph, probes = legalize(hub)
+    graph, probes = legalize(hub, options.npu)
     with path.open("wb") as file:
         if path.suffix.lower() == ".json":
             file.write(to_json(graph).encode())

@@ -5,16 +5,17 @@ import pytest
 
 import bridge
 from bridge.tosa import reading
-from tests.programs import assert_runs_on_ethos_u85, models, run
+from tests.programs import assert_runs_on_npu, models, run
 from tests.tosa import arm
 
 pytestmark = pytest.mark.peers
 
 
 @models("BRIDGE_VELA_MODELS", "digits_int8.*")
-def test_vela_puts_every_operator_on_the_npu(model, tmp_path):
-    bridge.convert(model, tmp_path / "model.tosa", verify=False)
-    assert_runs_on_ethos_u85(tmp_path / "model.tosa")
+@pytest.mark.parametrize("npu", [None, "ethos-u55", "ethos-u65", "ethos-u85"])
+def test_vela_puts_every_operator_on_the_npu(model, npu, tmp_path):
+    bridge.convert(model, tmp_path / "model.tosa", npu=npu, verify=False)
+    assert_runs_on_npu(tmp_path / "model.tosa", npu or "ethos-u85")
 
 
 @models("BRIDGE_IREE_MODELS", "digits_*.t*")

@@ -249,8 +249,8 @@ def test_other_quantization_modes_are_a_usage_error(tmp_path):
 def test_verification_finds_a_wrong_layer(backend, suffix, monkeypatch, tmp_path):
     legalize = backend.legalize
 
-    def with_a_wrong_bias(hub):
-        graph, probes = legalize(hub)
+    def with_a_wrong_bias(hub, npu):
+        graph, probes = legalize(hub, npu)
         bias = next(op for op in graph.main.operators if op.kind == "CONV2D").inputs[2]
         bias.data = bias.data + 3000
         return graph, probes

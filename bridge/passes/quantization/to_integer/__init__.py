@@ -64,7 +64,7 @@ def to_integer(
     hub: Hub,
     *,
     keep: Collection[str] = (),
-    wide: bool = False,
+    has_64_bits: bool = False,
     avoids_floats: bool = False,
     has_floats: bool = True,
 ) -> None:
@@ -78,10 +78,10 @@ def to_integer(
         return group.kernel not in keep and not any(node.op_type in keep for node in group.nodes)
 
     is_quantized = has_quantized_activations(hub)
-    operators = _convert(hub, is_selected, Arithmetic(wide, avoids_floats, has_floats), signed=True)
+    operators = _convert(hub, is_selected, Arithmetic(has_64_bits, avoids_floats, has_floats), signed=True)
     if avoids_floats and is_quantized:
         note_floats(hub)
-    if wide:
+    if has_64_bits:
         _round_dynamic_inputs(hub)
     else:
         _dequantize_constants(hub)
@@ -94,15 +94,15 @@ def as_source(hub: Hub) -> None:
     _round_dynamic_inputs(hub)
 
 
-def as_qdq(hub: Hub, *, keep: Collection[str] = (), wide: bool = False, rounds: bool = True) -> None:
+def as_qdq(hub: Hub, *, keep: Collection[str] = (), has_64_bits: bool = False, rounds: bool = True) -> None:
     """Leaves QDQ all that a float operator can stand for, and the kernels in `keep`."""
 
     def is_selected(group: QdqGroup) -> bool:
         return group.litert is not None and group.litert.integer_only and group.kernel not in keep
 
     signed = any(kernel.integer_only and kernel.is_unsigned for kernel in _kernels(hub))
-    _convert(hub, is_selected, Arithmetic(wide), signed=signed)
-    if wide and rounds:
+    _convert(hub, is_selected, Arithmetic(has_64_bits), signed=signed)
+    if has_64_bits and rounds:
         _round_dynamic_inputs(hub)
     if rounds and any(map(_is_left_qdq, walk(hub.graph))):
         hub.note("QDQ operators do not round as the source's kernels do; --quant exact gives the same bits")
