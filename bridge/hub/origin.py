@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Origin:
-    """The source operator that a hub node came from. Messages and layer names use it; no computation depends on it."""
+    """The source operator that a hub node came from. Messages and layer names use it."""
 
     kind: str
     name: str
