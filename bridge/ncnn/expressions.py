@@ -31,6 +31,11 @@ def expression(size: Size, lookup: Callable[[Dim], str | None]) -> str:
     return _joined("+", terms)
 
 
+def with_comma(text: str) -> str:
+    """Before release 20260114, ncnn reads past the closing quote of a parameter that has no comma."""
+    return text if "," in text else f"+({text},0)"
+
+
 def _joined(operator: str, operands: list[str]) -> str:
     return functools.reduce(lambda first, second: f"{operator}({first},{second})", operands)
 

@@ -5,8 +5,8 @@ import onnx_ir as ir
 
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.errors import UnsupportedError
-from bridge.hub.symbols import Size
-from bridge.hub.values import dtype_of, known_dims, listed_sizes, scalar_of
+from bridge.hub.symbols import product
+from bridge.hub.values import dtype_of, known_dims, listed_sizes, producer, scalar_of
 from bridge.passes.open_sizes.counting import as_float, count_to
 
 _LARGEST_COUNT = 2**24
@@ -24,15 +24,19 @@ def _range(b: Lowering, start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.V
 def _triangle(b: Lowering, x: ir.Value, k: ir.Value | None = None, *, upper: int = 1) -> ir.Value:
     if (listed := [0] if k is None else listed_sizes(k)) is None:
         raise UnsupportedError("its diagonal must be constant; freeze it when exporting")
-    mask = _triangle_of_ones(b, *known_dims(x)[-2:], diagonal=listed[0], upper=bool(upper))
-    if isinstance(mask, ir.Value) and dtype_of(x) != np.bool_:  # such as a causal mask, whose -inf times 0 is NaN
-        return b.op("Where", b.cast(mask, np.bool_), x, 0)
-    return b.cast(b.op("Mul", b.cast(x, np.float32), mask), dtype_of(x))
-
-
-def _triangle_of_ones(b: Lowering, rows: Size, columns: Size, *, diagonal: Size, upper: bool) -> ir.Value | np.ndarray:
+    (rows, columns), diagonal = known_dims(x)[-2:], listed[0]
     if isinstance(rows, int) and isinstance(columns, int) and isinstance(diagonal, int):
-        return (np.triu if upper else np.tril)(np.ones((rows, columns), np.float32), diagonal)
+        mask = (np.triu if upper else np.tril)(np.ones((rows, columns), np.float32), diagonal)
+        return b.cast(b.op("Mul", b.cast(x, np.float32), mask), dtype_of(x))
     edge = b.reshape(b.op("Add", count_to(b, rows), as_float(diagonal)), [rows, 1])
-    inside = b.op("Sub", count_to(b, columns), edge) if upper else b.op("Sub", edge, count_to(b, columns))
-    return b.op("Clip", b.op("Add", inside, 1), 0, 1)
+    depth = b.op("Sub", count_to(b, columns), edge) if upper else b.op("Sub", edge, count_to(b, columns))
+    inside, filler = b.op("Greater", depth, -0.5), _filler(x)
+    if filler is not None and np.isfinite(filler) and product(known_dims(x)[:-2]) == 1:
+        return inside if filler == 1 else b.op("Mul", b.cast(inside, np.float32), filler)
+    return b.op("Where", inside, b.cast(x, np.float32), 0)  # a causal mask has -inf, which times 0 is NaN
+
+
+def _filler(x: ir.Value) -> float | None:
+    """The number that fills a tensor of an open size, if only one does."""
+    expand = producer(x, "Expand")
+    return None if expand is None else scalar_of(expand.inputs[0])

@@ -176,10 +176,11 @@ class Lowering(Builder):
         return self._reshaped[source, shape]
 
     def ones(self, dims: Sequence[Size]) -> ir.Value:
-        """A tensor of ones, which is an enlarged pixel if a size is open."""
+        """A tensor of ones, which an Interp layer makes if a size is open."""
         if not symbols_in(dims):
             return constant(np.ones(static_sizes(dims), np.float32))
-        pixel, sizes = self.blob(constant(1, np.float32), (1, 1, 1)), (product(dims[:-1]), dims[-1])
+        sizes = product(dims[:-1]), dims[-1]
+        pixel = self.blob(constant(1, np.float32), (1,))  # Interp fills a plane with each number of a vector
         return self.value(self.measurer.interpolate(self.origin.name, pixel, sizes, Interpolation.NEAREST), dims)
 
     def positions(self, count: Size, limit: int) -> ir.Value:

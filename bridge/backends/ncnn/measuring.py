@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bridge.errors import UnsupportedError
-from bridge.hub.symbols import Dim, Dims, Size, Symbol, least, maximum, minimum, symbols_in
+from bridge.hub.symbols import Dim, Dims, Size, Symbol, least, maximum, minimum, product, symbols_in
 from bridge.hub.values import FIX_THE_INPUTS
 from bridge.ncnn import expressions
 from bridge.ncnn.expressions import axis_letters
-from bridge.ncnn.graph import Blob, Field, Layer, Net, shape_params
+from bridge.ncnn.graph import MAX_RANK, Blob, Field, Layer, Net, shape_params
 from bridge.ncnn.layers import WHOLE_AXIS, Interpolation
 
 Span = tuple[Size, Size]  # where a stretch of an axis starts and stops
@@ -107,9 +107,33 @@ class Measurer:
         ]
         if stated.count(-1) <= 1:
             return self._add("Reshape", name, [blob], shape, **shape_params(stated))
-        inputs, longest = [blob], max(range(len(shape)), key=lambda axis: (stated[axis] == -1, len(str(shape[axis]))))
-        listed = self._listed(inputs, [-1 if axis == longest else size for axis, size in enumerate(shape)][::-1])
-        return self._with_expressions("Reshape", name, inputs, shape, {"shape_expr": listed})
+        # One size is left to the layer: if possible, one that would take a ruler.
+        free = max(range(len(shape)), key=lambda axis: (self._needs_ruler(blob, shape[axis]), stated[axis] == -1, axis))
+        sizes = [-1 if axis == free else size for axis, size in enumerate(shape)]
+        is_slow = blob.shape[0] != shape[0] and any(self._needs_ruler(blob, size) for size in sizes)
+        if is_slow and (staged := self._staged(name, blob, shape)) is not None:
+            return self.reshape(name, staged, shape)
+        inputs = [blob]
+        return self._with_expressions("Reshape", name, inputs, shape, {"shape_expr": self._listed(inputs, sizes[::-1])})
+
+    def _staged(self, name: str, blob: Blob, shape: Dims) -> Blob | None:
+        """The blob in a shape from which `shape` is quick to reach.
+
+        A Reshape with a ruler copies element by element, 100 times slower, unless its first axis stays as it is.
+        So the elements move in a Reshape without one.
+        """
+        if not self._needs_ruler(blob, shape[0]):
+            return self.reshape(name, blob, (shape[0], 1, product(shape[1:])))
+        *leading, last = open_sizes = [size for size in shape if isinstance(size, Dim)]
+        if len(open_sizes) == MAX_RANK:
+            return None
+        flat = self.reshape(name, blob, (1, 1, product(shape)))
+        return self.reshape(name, flat, (1, *leading, last * product(size for size in shape if isinstance(size, int))))
+
+    def _needs_ruler(self, blob: Blob, size: Size) -> bool:
+        inputs = [blob]
+        self._listed(inputs, [size])
+        return len(inputs) > 1
 
     def crop(self, name: str, blob: Blob, spans: dict[int, Span], shape: Dims) -> Blob:
         """`spans` lie within their axes."""
@@ -128,7 +152,7 @@ class Measurer:
         return self._with_expressions("Crop", name, inputs, shape, fields)
 
     def interpolate(self, name: str, image: Blob, sizes: Sequence[Size], kind: Interpolation, **fields: Field) -> Blob:
-        """Resizes a blob of three axes to this height and width."""
+        """Resizes each channel of a blob to this height and width."""
         (height, width), shape = sizes, (image.shape[0], *sizes)
         if isinstance(height, int) and isinstance(width, int):
             fields |= {"output_height": height, "output_width": width}
@@ -162,6 +186,7 @@ class Measurer:
             raise UnsupportedError(
                 f"its open sizes need ncnn {expressions.FIRST_RELEASE}; raise --ncnn-version, or {FIX_THE_INPUTS}"
             )
+        texts = {name: expressions.with_comma(text) for name, text in texts.items()}
         if len(inputs) > expressions.MOST_BLOBS or max(map(len, texts.values())) > expressions.LONGEST:
             raise UnsupportedError(f"its sizes take a longer expression than ncnn reads; {FIX_THE_INPUTS}")
         blob = self._add(kind, name, inputs, shape, **texts, **fields)

@@ -148,7 +148,7 @@ def _effect(layer: Layer) -> _Effect:
 
 def _fills(layer: Layer) -> bool:
     """Whether it is the Interp that repeats one number up to an open size."""
-    return "size_expr" in layer.params and layer.inputs[0].shape == (1, 1, 1)
+    return "size_expr" in layer.params and layer.inputs[0].shape == (1,)
 
 
 def _constants(layer: Layer) -> list[np.ndarray]:

@@ -7,11 +7,15 @@ import onnx_ir as ir
 
 from bridge.hub.builder import Builder
 from bridge.hub.editing import Rewrite
+from bridge.hub.symbols import product
 from bridge.hub.values import (
     attributes_of,
     axes_of,
     data_of,
+    dims_of,
     inputs_of,
+    is_symbolic_constant,
+    listed_sizes,
     private_producer,
     producer,
     shape_of,
@@ -53,7 +57,24 @@ def _mean(b: Builder, node: ir.Node) -> ir.Value | None:
     return Builder.at(node, total).op("ReduceMean", *total.inputs, **attributes_of(total))
 
 
+def _mean_of_open_axes(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Finds a mean whose count is an open size.
+
+    before  ReduceSum(x[4, time], axes=[1]) / time
+    after   ReduceMean(x, axes=[1])
+    """
+    total, count = private_producer(node.inputs[0], "ReduceSum"), node.inputs[1]
+    if total is None or not is_symbolic_constant(count) or not (axes := axes_of(total)):
+        return None
+    x = inputs_of(total)[0]
+    is_mean = listed_sizes(count) == [product(dims_of(x)[axis] for axis in axes)]
+    if not is_mean or shape_of(total.outputs[0]) != shape_of(node.outputs[0]) or producer(x, "Floor", "Round"):
+        return None
+    return Builder.at(node, total).op("ReduceMean", *total.inputs, **attributes_of(total))
+
+
 REWRITES: dict[str, Sequence[Rewrite]] = {
     **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), (_one_reduction,)),
-    **dict.fromkeys(("Div", "Mul"), (_mean,)),
+    "Div": (_mean, _mean_of_open_axes),
+    "Mul": (_mean,),
 }
