@@ -95,7 +95,8 @@ def _oldest_release(net: Net, hub: Hub) -> str:
     if release != LAYER_TYPES[kind].oldest_release:
         hub.note(f"needs ncnn {release}, for its open sizes; a file with fixed ones runs on older releases too")
     elif release != OLDEST_NCNN:
-        hub.note(f"needs ncnn {release}, for its {kind} layer; --ncnn-version {OLDEST_NCNN} writes for older releases")
+        older = max(layer.oldest_release for layer in net.layers if layer.kind != kind)
+        hub.note(f"needs ncnn {release}, for its {kind} layer; --ncnn-version {older} writes for older releases")
     return release
 
 

@@ -6,13 +6,27 @@ The file holds one row of zeros in the place of an empty cache, and drops that r
     after   Concat(past[max(p, 1)], new)[max(p, 1) - p:]
 """
 
+import dataclasses
+import itertools
+
 import onnx_ir as ir
 
 from bridge.hub.builder import END, Builder
-from bridge.hub.editing import replace
+from bridge.hub.editing import replace, rewrite
 from bridge.hub.model import Hub
-from bridge.hub.symbols import Dim, least, maximum
-from bridge.hub.values import dtype_of, rank_of, retype, shape_of
+from bridge.hub.symbols import Dim, Size, least, maximum, most, substitute, symbols_in
+from bridge.hub.values import (
+    constant,
+    dims_of,
+    dtype_of,
+    has_known_dims,
+    inputs_of,
+    producer,
+    rank_of,
+    retype,
+    scalar_of,
+    shape_of,
+)
 
 
 def growing_axes(hub: Hub) -> set[tuple[int, int]]:
@@ -34,6 +48,9 @@ def _appends(node: ir.Node, axis: int, graph: ir.Graph) -> bool:
 
 
 def pad_caches(hub: Hub) -> None:
+    """Lets the caches be empty for which no other tensor would be, and notes which those are."""
+    rewrite(hub.graph, {"Concat": [_pad_filler]})
+    _require_rows(hub)
     names = []
     for index, (value, dims) in enumerate(zip(hub.graph.inputs, hub.input_dims, strict=False)):
         for axis, size in enumerate(dims):
@@ -42,9 +59,40 @@ def pad_caches(hub: Hub) -> None:
             hub.input_dims[index] = (*dims[:axis], maximum(size, 1), *dims[axis + 1 :])
             retype(value, dtype_of(value), hub.input_dims[index])
             for node in [use.node for use in value.uses()]:
-                b = Builder.at(node)
-                replace(node, [b.op("Slice", b.again(node, value), [maximum(size, 1) - size], [END], [axis])])
+                replace(node, [_joined(Builder.at(node), node, value, size)])
             names.append(repr(hub.inputs[index].name))
     if names:
         listed = ", ".join(names) if len(names) <= 4 else f"{names[0]} to {names[-1]}"
         hub.note(f"for an empty cache, as at the first step, leave the blobs of {listed} unset")
+
+
+def _joined(b: Builder, concat: ir.Node, padded: ir.Value, size: Size) -> ir.Value:
+    """The Concat with `padded` as its first part, of which only `size` rows count."""
+    return b.op(
+        "Slice", b.again(concat, padded), [maximum(size, 1) - size], [END], [concat.attributes.get_int("axis", 0)]
+    )
+
+
+def _pad_filler(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Pads a constant as long as a cache, such as the zeros that a causal mask has for the past."""
+    first, axis = inputs_of(node)[0], node.attributes.get_int("axis", 0)
+    expand, dims = producer(first, "Expand"), list(dims_of(first))
+    if expand is None or (filler := scalar_of(expand.inputs[0])) is None or not has_known_dims(first):
+        return None
+    if isinstance(size := dims[axis], int) or least(size) > 0:
+        return None
+    dims[axis] = maximum(size, 1)
+    return _joined(b, node, b.op("Expand", constant(filler, dtype_of(first)), dims), size)
+
+
+def _require_rows(hub: Hub) -> None:
+    """A cache needs a row after all, if a computed tensor would be empty without."""
+    sizes = {size for node in hub.graph for value in node.outputs for size in dims_of(value)}
+    filled = {
+        symbol: dataclasses.replace(symbol, least=1).size
+        for symbol in symbols_in(itertools.chain(*hub.input_dims))
+        if symbol.least == 0 and any(most(substitute(size, {symbol: 0})) <= 0 for size in sizes if size != 0)
+    }
+    for symbol in sorted(filled, key=lambda symbol: symbol.text):
+        hub.note(f"the size {symbol.name!r} must be at least 1, since ncnn has no empty blobs")
+    hub.input_dims = [tuple(substitute(size, filled) for size in dims) for dims in hub.input_dims]
