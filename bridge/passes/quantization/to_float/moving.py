@@ -11,7 +11,8 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub import kinds
 from bridge.hub.ranges import Range
-from bridge.hub.values import FLOAT32, clip_limits, constant, data_of, dtype_of, scalar_of, shape_of
+from bridge.hub.symbols import most
+from bridge.hub.values import FLOAT32, clip_limits, constant, data_of, dims_of, dtype_of, scalar_of, shape_of
 from bridge.passes.quantization.to_float.emulation import (
     HANDLERS,
     LARGEST_WHOLE,
@@ -127,7 +128,7 @@ def _compare(b: IntEmulator, *operands: ir.Value) -> ir.Value:
 
 @HANDLERS.register("ArgMax")
 def _arg_max(b: IntEmulator, x: ir.Value, *, axis: int = 0, **attributes: int) -> EmulatedInt:
-    if (length := shape_of(x)[axis]) is None or length > LARGEST_WHOLE:
+    if most(dims_of(x)[axis]) > LARGEST_WHOLE:
         raise UnsupportedError("float32 cannot count the elements of its axis")
     if is_integer(x):
         ints = b.of(x)

@@ -14,7 +14,7 @@ from bridge.hub.ranges import Range
 from bridge.hub.refusals import placeholder
 from bridge.hub.semantics import PLAIN
 from bridge.hub.tensors import ErrorBound, Port
-from bridge.hub.values import FLOAT32, dtype_of, inputs_of, new_value, origin_of, producer, retype, shape_of
+from bridge.hub.values import FLOAT32, dims_of, dtype_of, inputs_of, new_value, origin_of, producer, retype, shape_of
 from bridge.passes.quantization.to_float.emulation import (
     LARGEST_WHOLE,
     IntEmulator,
@@ -57,7 +57,7 @@ def _as_real(ports: list[Port], index: int) -> tuple[float, float]:
 
 def float_input(b: IntEmulator, hub: Hub, index: int) -> None:
     old = hub.graph.inputs[index]
-    hub.graph.inputs[index] = new = new_value(FLOAT32, shape_of(old), old.name)
+    hub.graph.inputs[index] = new = new_value(FLOAT32, dims_of(old), old.name)
     bits = hub.inputs[index].bits if index < len(hub.inputs) else None
     bounds = Range(-(2.0 ** (bits - 1)), 2.0 ** (bits - 1) - 1) if bits else type_range(dtype_of(old))
     ints = as_float32(new, bounds)

@@ -15,7 +15,8 @@ from bridge.hub.composites.floats import lookup
 from bridge.hub.composites.scaling import tabulated
 from bridge.hub.marks import set_mark
 from bridge.hub.quantized import Affine, affine_of
-from bridge.hub.ranges import UNBOUNDED, Range
+from bridge.hub.ranges import UNBOUNDED, Range, result_range
+from bridge.hub.semantics import hints_of
 from bridge.hub.staircase import FixedPoint, FloatAffine, tune_affine
 from bridge.hub.values import (
     clip_limits,
@@ -37,6 +38,7 @@ from bridge.passes.quantization.to_float.emulation import (
     ROUNDING,
     EmulatedInt,
     IntEmulator,
+    as_float32,
     is_integer,
     require_near,
     type_range,
@@ -276,6 +278,8 @@ def _cast(b: IntEmulator, x: ir.Value, *, to: int, saturate: int = 1) -> Emulate
         return EmulatedInt(b.cast(x, np.float32), Range(0, 1))
     if not (is_integer(x) or is_float(dtype_of(x))):
         return None  # fewer than 8 bits
+    if hints_of(b.source).is_whole and (clamped := result_range(b.source, b.range_of)) is not None:
+        return as_float32(x, clamped)
     if is_float(dtype_of(x)):
         is_whole = producer(x, "Ceil", "Floor", "Round") is not None
         return _from_float(b, b.cast(x if is_whole else b.cast(x, np.int64), np.float32), saturates=False)
