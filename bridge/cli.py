@@ -122,7 +122,7 @@ def _parse_shapes(context: click.Context, parameter: click.Parameter, texts: tup
     for text in texts:
         name, _, sizes = text.rpartition("=")
         try:
-            shapes.append([int(size) for size in sizes.replace("x", ",").split(",") if sizes])
+            shapes.append([None if size == "?" else int(size) for size in sizes.replace("x", ",").split(",") if sizes])
         except ValueError:
             raise click.BadParameter(f"{text!r} is not like NAME=1,224,224,3") from None
         names.append(name)
@@ -161,7 +161,7 @@ _reading = _options(
         multiple=True,
         metavar="NAME=1,224,224,3",
         callback=_parse_shapes,
-        help="Fix the dynamic dimensions of an input. Repeat it for each.",
+        help="Fix the dynamic dimensions of an input; a ? leaves one open. Repeat it for each.",
     ),
     click.option("--entry", metavar="NAME", help="The function of an MLIR module to read."),
     click.option("--signature", metavar="KEY", help="The signature of a TFLite model to read.  [default: its first]"),
@@ -289,7 +289,7 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
     sizes = []
     for name, shape in shapes.items() if isinstance(shapes, dict) else ((None, shape) for shape in shapes):
         prefix = "" if name is None else f"{name}="
-        sizes.append(f"--input-shape={prefix}{','.join(map(str, shape))}")
+        sizes.append(f"--input-shape={prefix}{','.join('?' if size is None else str(size) for size in shape)}")
     has_pixel_range = options["inputs"] and options["input_range"]
     pixels = ["--input-range", *map(str, options["input_range"])] if has_pixel_range else []
     return [f"--{name}={options[name]}" for name in names] + sizes + pixels

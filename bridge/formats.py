@@ -9,7 +9,7 @@ from types import ModuleType
 from bridge import pipelines
 from bridge.errors import InvalidModelError, UsageError
 from bridge.files import ModelFile
-from bridge.frontends.shapes import Chosen, Stated, input_shapes
+from bridge.frontends.shapes import Chosen, Stated, fixed_input_shapes, input_shapes, open_input_shapes
 from bridge.hub.model import Hub
 from bridge.limits import limited_growth
 from bridge.options import Options, require_choice
@@ -41,7 +41,7 @@ class Target:
     pipeline: Callable[[Hub, Options], list[Pass]]
     options: frozenset[str]  # the fields of `Options` that it honours, of those that not every target does
     keeps_qdq: bool = False  # without --quant, a source's QDQ groups stay; integer arithmetic is never lifted unasked
-    static: bool = True  # it has no dynamic dimensions
+    shaping: Callable[[Stated, Options], Chosen] = fixed_input_shapes  # what becomes of dynamic input sizes
     has_nan_modes: bool = False  # so it keeps TOSA's, asked or not
     takes_stem: bool = False  # it writes several files, so a name without its suffix is their stem
     names_sides_apart: bool = False  # an input and an output may share a name
@@ -75,7 +75,7 @@ TARGETS = {
         pipelines.for_onnx,
         frozenset({"float_io", "integer_io", "layout", "opset"}),
         keeps_qdq=True,
-        static=False,
+        shaping=input_shapes,
     ),
     "ncnn": Target(
         "ncnn",
@@ -83,6 +83,7 @@ TARGETS = {
         (".ncnn.param", ".param"),
         pipelines.for_ncnn,
         frozenset({"fp16", "ncnn_version"}),
+        shaping=open_input_shapes,
         takes_stem=True,
         names_sides_apart=True,
     ),

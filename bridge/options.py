@@ -11,8 +11,8 @@ from typing import Any
 from bridge.errors import UsageError
 
 PathLike = str | os.PathLike[str]
-InputShapes = Mapping[str, Sequence[int]] | Sequence[Sequence[int] | None]
 Quantizations = Mapping[str, tuple[float, int]]  # a scale and a zero point for each name
+InputShapes = Mapping[str, Sequence[int | None]] | Sequence[Sequence[int | None] | None]  # a size of None stays open
 
 _LEAST_SCALE, _MOST_SCALE = 1e-9, 1e9  # so that products and ratios of scales stay well inside float32
 _LONGEST_TIMEOUT = 1e6  # seconds

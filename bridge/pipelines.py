@@ -104,7 +104,10 @@ def as_standard_onnx(older_opset: int | None = None) -> list[Pass]:
 
 
 def for_ncnn(hub: Hub, options: Options) -> list[Pass]:
-    from bridge.backends.ncnn import has_layer  # only this target pays for the import
+    # Only this target pays for these imports.
+    from bridge.backends.ncnn import has_layer
+    from bridge.ncnn.expressions import FIRST_RELEASE
+    from bridge.passes.open_sizes import fold_conditions, fold_sizes, infer_sizes
 
     def stays(node: ir.Node) -> bool:
         return has_layer(node) or is_quantized(node)
@@ -113,9 +116,12 @@ def for_ncnn(hub: Hub, options: Options) -> list[Pass]:
         raise UnsupportedError("ncnn's kernels keep neither NaN nor infinities; leave out --strict-nan")
     rounds = options.quant != "float"
     lifts = options.quant != "exact" and has_work(hub, rounds=rounds)
+    has_expressions = (options.ncnn_release or FIRST_RELEASE) >= FIRST_RELEASE
     return [
-        Pass.of(unroll),  # first: it makes the shapes static that the other passes need so
+        Pass.of(fold_conditions, empty_caches=has_expressions),
+        Pass.of(unroll),  # early: it makes the shapes static that the other passes need so
         Pass.of(express_newer_operators),
+        Pass.of(fold_sizes, empty_caches=has_expressions),  # after the two that make operators on shapes
         # Before any pass that rearranges the graph: it looks for QDQ groups as the frontend left them.
         Pass.of(to_integer, keep=_FLOAT_IN_NCNN)
         if options.quant == "exact"
@@ -132,6 +138,7 @@ def for_ncnn(hub: Hub, options: Options) -> list[Pass]:
         Pass.of(choose_layouts, channels_first_interface=True),
         Pass.of(to_float, rounds=rounds),  # after `decompose`, so that it meets few kinds of integer operators
         *_TIDY,
+        Pass.of(infer_sizes),  # `to_float` states its inputs without their open sizes
         Pass.of(choose_layouts),  # again, since the float forms let more Transposes move
         Pass.of(as_dense_layers),  # while the Transpose that it folds into the weights is still one
         Pass.of(reshape_for_transpose),  # after the layouts, which cannot see through a Reshape

@@ -13,7 +13,6 @@ from bridge import applicability, formats, pipelines
 from bridge.checking.report import Report
 from bridge.errors import UncheckedError, UnsupportedError, UsageError, VerificationError
 from bridge.files import ModelFile, open_model, publish, scratch, spare, staging
-from bridge.frontends import shapes
 from bridge.hub.faults import naming_faults
 from bridge.hub.model import Hub
 from bridge.hub.names import interface_names, with_distinct_names, with_interface_names
@@ -122,8 +121,7 @@ def convert(
     file = open_model(source)
     path = _output_path(file, output, target)
     announce(f"reading {file.path.name}")
-    shaping = shapes.fixed_input_shapes if target.static else shapes.input_shapes
-    read = functools.partial(formats.load, file, source_format, options, shaping)
+    read = functools.partial(formats.load, file, source_format, options, target.shaping)
     origin, hub = read()
     formats.check_selectors([origin], options)
     if options.outputs is not None:

@@ -90,7 +90,8 @@ def test_dynamic_dimensions_keep_their_names(tmp_path):
 def test_fixed_shapes_fold_shape_arithmetic_and_branches(tmp_path):
     source = from_text(tmp_path, DYNAMIC)
     with pytest.raises(bridge.BridgeError, match="--input-shape x=1,N,4"):
-        check(source, "ncnn")
+        check(source, "tosa")
+    assert operators(check(source, "ncnn")) == {"Sigmoid": 1, "Reshape": 1}
     assert operators(check(source, "ncnn", input_shapes={"x": (1, 3, 4)})) == {"Sigmoid": 1, "Reshape": 1}
 
 
