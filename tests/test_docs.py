@@ -27,6 +27,10 @@ NOT_RUN = {
     },
     "README.md": {"make demo": ".ci/run does it", "pip install": "it installs packages"},
     "docs/architecture.md": {"@OPERATORS.register": "it is a part of bridge's source"},
+    "docs/dynamic-sizes.md": {
+        "#include": "it needs ncnn's C++ library",
+        "python -m benchmarks.": "it measures for minutes, with other people's networks",
+    },
     "docs/ethos-u.md": {"vela --accelerator-config": "it needs Vela", "make peers": ".ci/run does it"},
     "docs/interoperability.md": {"vela --accelerator-config": "it needs Vela", "make peers": ".ci/run does it"},
     "docs/mlir2ncnn.md": {"import tensorflow": "it needs TensorFlow", "tf.saved_model": "it needs TensorFlow"},
@@ -172,6 +176,6 @@ def test_the_readme_lists_every_page():
     assert not [page for page in PAGES if page != "README.md" and f"]({page})" not in readme]
 
 
-@pytest.mark.parametrize("benchmark", ["checking", "conversion", "latency"])
+@pytest.mark.parametrize("benchmark", ["checking", "conversion", "dynamic", "latency"])
 def test_the_benchmarks_start(benchmark, tmp_path):
     assert "usage:" in run([sys.executable, "-m", f"benchmarks.{benchmark}", "--help"], tmp_path)
