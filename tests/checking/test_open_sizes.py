@@ -1,4 +1,4 @@
-"""ncnn files with open sizes, written by hand so that they can hold a fault."""
+"""ncnn files with open sizes, mostly written by hand so that they can hold a fault."""
 
 import json
 
@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 
 import bridge
+from bridge.backends.ncnn.param_writer import ParamWriter
+from tests.harness import check
 from tests.networks import Network
 
 FLATTEN = "0=-1 1=2"  # a Reshape's parameters
@@ -143,3 +145,36 @@ def test_an_int32_blob_is_fed_as_integers(tmp_path):
     ids = entry("ids", "in0", [1, "n"], dtype="int64", blob_dtype="int32")
     param = written(tmp_path, layers, [ids], entry("y", "out0", [1, "n", 3]), bytes(4) + table.tobytes())
     np.testing.assert_array_equal(bridge.run(param, inputs=np.array([[2, 1]])).samples[0]["y"], table[None, [2, 1]])
+
+
+@pytest.mark.parametrize("given", [None, np.linspace(-1, 1, 2 * 64 * 96, dtype=np.float32).reshape(1, 2, 64, 96)])
+def test_a_conversion_that_freezes_a_size_writes_nothing(tmp_path, monkeypatch, given):
+    write = ParamWriter.write
+
+    def freezing(self, *arguments):
+        write(self, *arguments)
+        self.path.write_text(self.path.read_text().replace("0=-1", f"0={64 * 96}"))
+
+    source, _ = pair(tmp_path)
+    check(source, "ncnn", inputs=given)
+    monkeypatch.setattr(ParamWriter, "write", freezing)
+    with pytest.raises(bridge.VerificationError, match=r"has the shape|cannot compute|crash"):
+        bridge.convert(source, tmp_path / "frozen.param", inputs=given)
+    assert not (tmp_path / "frozen.param").exists()
+
+
+def test_the_first_step_of_a_cache_is_verified_and_runs(tmp_path):
+    n = Network()
+    n.op("Relu", n.op("Concat", n.input(1, 2, "past", 4), n.input(1, 2, "new", 4), axis=2))
+    conversion = check(n.save(tmp_path), "ncnn")
+    assert 0 in [sample[0].shape[2] for sample in conversion.report.tried[1]]
+    first = [np.ones((1, 2, length, 4), np.float32) for length in (0, 3)]
+    [y] = bridge.run(conversion.files[0], inputs=first).samples[0].values()
+    np.testing.assert_array_equal(y, first[1], strict=True)
+    assert check(n.save(tmp_path), "ncnn", inputs=first).report.samples > 2
+
+
+def test_a_norm_is_not_tried_on_one_pixel(tmp_path):
+    n = Network()
+    n.op("InstanceNormalization", n.input(1, 2, "h", "w"), n.weights(2), np.zeros(2, np.float32))
+    assert min(sizes(check(n.save(tmp_path), "ncnn").report)) == (2, 3)

@@ -12,13 +12,13 @@ KEEP = np.array([[1, 1, 0, 1, 0], [0, 0, 0, 0, 0], [1, 1, 1, 1, 1], [0, 0, 0, 0,
 def attention(masked, mask_type=bool, rows=4, columns=5, axis=-1):
     n = Network()
     q, k, v = n.input(1, 2, rows, 8), n.input(1, 2, 8, columns), n.input(1, 2, columns, 8)
-    weights = n.op("Softmax", masked(n, n.op("MatMul", q, k), n.input(rows, columns, dtype=mask_type)), axis=axis)
+    weights = n.op("Softmax", masked(n, n.op("MatMul", q, k), n.input(1, rows, columns, dtype=mask_type)), axis=axis)
     n.op("MatMul", n.op("Where", n.op("IsNaN", weights), 0.0, weights), v)
     return n
 
 
 def checked(n, folder, mask, **options):
-    inputs = [n.weights(1, 2, 4, 8), n.weights(1, 2, 8, 5), n.weights(1, 2, 5, 8), mask]
+    inputs = [n.weights(1, 2, 4, 8), n.weights(1, 2, 8, 5), n.weights(1, 2, 5, 8), mask[None]]
     conversion = check(n.save(folder), "ncnn", inputs=inputs, layers=True, **options)
     assert "all in fp32" in conversion.summary or conversion.report.half_precision.outputs[0].worst < 0.01
     assert not any("ruins" in note for note in conversion.notes)
@@ -43,6 +43,12 @@ def twice(n, scores, keep):
 def test_a_row_without_keys_is_zero(tmp_path, masked, release):
     _, y = checked(attention(masked), tmp_path, KEEP, ncnn_version=release)
     assert not y[:, :, 1].any() and y[:, :, [0, 2, 3]].all()
+
+
+@pytest.mark.parametrize("masked", [added(-np.inf), filled, twice])
+def test_a_row_without_keys_is_zero_with_open_sizes(tmp_path, masked):
+    conversion, y = checked(attention(masked, rows="rows", columns="columns"), tmp_path, KEEP)
+    assert not y[:, :, 1].any() and conversion.report.samples > 3
 
 
 def test_the_softmax_may_run_along_another_axis(tmp_path):

@@ -96,3 +96,9 @@ def test_a_convolution_between_the_block_operators_is_one_dilated_convolution(tm
 def test_the_block_operators_take_any_size_by_themselves(tmp_path, variant):
     conversion = check(dilated([None, None, None, 2], [2, 3], **variant).save(tmp_path), "onnx")
     assert operators(conversion)["Reshape"] >= 4
+
+
+def test_these_forms_reach_ncnn_with_open_sizes(tmp_path):
+    assert operators(check(dilated([1, None, None, 2], [2, 3]).save(tmp_path), "ncnn")) == {"Convolution": 1}
+    assert "GridSample" not in operators(check(resized("int8", 2, 1, halfPixelCenters=True).save(tmp_path), "ncnn"))
+    assert check(resized("int8", halfPixelCenters=True).save(tmp_path), "ncnn").inputs[0].shape == (1, None, None, 2)
