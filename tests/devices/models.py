@@ -110,7 +110,15 @@ def four_axes(n):
     return [n.weights(1, 3, 2, 5, 4) * 3]
 
 
+def strided_depthwise(n):
+    """Results of each width from 12 to 15, which ncnn's half-precision kernel for Arm takes in fours."""
+    for width in (24, 26, 28, 30):
+        n.op("Conv", n.input(1, 8, 10, width), n.weights(8, 1, 3, 3), group=8, strides=[2, 2], pads=[1] * 4)
+    return [n.weights(1, 8, 10, width) for width in (24, 26, 28, 30)]
+
+
 MODELS = [
+    strided_depthwise,
     token_ids,
     classifier,
     attention_masks,

@@ -58,7 +58,7 @@ def _window_layer(
         bias = None if bias is None else np.concatenate([bias] * batch)
     if group * batch > 1:
         kind, params = f"{kind}DepthWise", params | {"group": group * batch}
-    if isinstance(shape[-1], Dim) and _misreads_on_arm(kind, kernel, params):
+    if _misreads_on_arm(kind, kernel, params, shape[-1]):
         params = params | {"featmask": FeatureMask.NO_FP16_ARITHMETIC}
     return b.layer(
         kind + spatial_suffix(x),
@@ -74,11 +74,13 @@ def _window_layer(
     )
 
 
-def _misreads_on_arm(kind: str, kernel: np.ndarray, params: Params) -> bool:
+def _misreads_on_arm(kind: str, kernel: np.ndarray, params: Params, width: int | Dim) -> bool:
     """Whether ncnn takes its half-precision kernel for depthwise 3x3 at stride 2, with channels in packs of 8.
 
     That reads the wrong rows for one column, if the result's width leaves 2 or 3 when divided by 4.
     """
+    if not isinstance(width, Dim) and width % 4 < 2:
+        return False
     is_strided = (params["stride_w"], params.get("stride_h")) == (2, 2)
     return kind == "ConvolutionDepthWise" and kernel.shape[1:] == (1, 3, 3) and len(kernel) % 8 == 0 and is_strided
 
