@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bridge.checking.inputs import images
 from bridge.errors import UsageError
-from bridge.formats import TARGETS, Target
+from bridge.formats import TARGETS, Source, Target
 from bridge.frontends.shapes import input_shapes
 from bridge.hub.editing import walk
 from bridge.hub.model import Hub
@@ -36,6 +36,12 @@ def check_quant(hub: Hub, options: Options) -> None:
                 f"--quant {options.quant} cannot be honoured: {origin} finds its scale as the model runs, and keeps "
                 "its integer arithmetic; leave out --quant, or convert the model from before it was quantized"
             )
+
+
+def check_quantization(sources: Sequence[Source | None], options: Options) -> None:
+    """For `run` and `verify`, which give the scales to the models whose format may lack them."""
+    if options.quantization and all(source is None or source.has_qdq for source in sources):
+        raise UsageError("--quantization applies to TOSA and MLIR models only; leave it out")
 
 
 def check_shapes(inputs: Sequence[Port], options: Options) -> None:

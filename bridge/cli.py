@@ -154,6 +154,13 @@ def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
 _from = click.option(
     "--from", "source_format", metavar="FORMAT", help="The model's format.  [default: from its content]"
 )
+_quantization = click.option(
+    "--quantization",
+    multiple=True,
+    metavar="NAME=SCALE,ZERO_POINT",
+    callback=_parse_quantizations,
+    help="The real meaning of an integer input or output, which TOSA does not state. Repeat it for each.",
+)
 _reading = _options(
     click.option(
         "--input-shape",
@@ -221,13 +228,7 @@ _checking = _options(
 )
 @click.option("--float-io", is_flag=True, help="ONNX takes and gives real numbers in place of quantized ones.")
 @click.option("--integer-io", is_flag=True, help="Leave out the steps that quantize inputs and dequantize outputs.")
-@click.option(
-    "--quantization",
-    multiple=True,
-    metavar="NAME=SCALE,ZERO_POINT",
-    callback=_parse_quantizations,
-    help="The real meaning of an integer input or output, which TOSA does not state. Repeat it for each.",
-)
+@_quantization
 @click.option(
     "--opset",
     type=int,
@@ -260,6 +261,7 @@ def convert(outputs: tuple[str, ...], **options: Any) -> Outcome:
     help="How MODEL_B holds its images: as MODEL_A does, channels first, or channels last.  [default: from the shapes]",
 )
 @_reading
+@_quantization
 @_checking
 @_reporting
 def verify(**options: Any) -> Outcome:
@@ -292,7 +294,8 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
         sizes.append(f"--input-shape={prefix}{','.join('?' if size is None else str(size) for size in shape)}")
     has_pixel_range = options["inputs"] and options["input_range"]
     pixels = ["--input-range", *map(str, options["input_range"])] if has_pixel_range else []
-    return [f"--{name}={options[name]}" for name in names] + sizes + pixels
+    scales = [f"--quantization={name}={x},{zero}" for name, (x, zero) in (options["quantization"] or {}).items()]
+    return [f"--{name}={options[name]}" for name in names] + sizes + scales + pixels
 
 
 @main.command()
@@ -316,6 +319,7 @@ def inspect(**options: Any) -> Outcome:
 @click.argument("model")
 @click.option("-o", "--output", metavar="FILE.npz", help="Save the outputs, with a first axis for the samples.")
 @_reading
+@_quantization
 @_feeding(1)
 @_reporting
 def run(**options: Any) -> Outcome:

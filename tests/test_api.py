@@ -20,8 +20,8 @@ CONVERTING = (
 # The arguments by position, and the keywords with their defaults.
 FUNCTIONS = {
     "convert": (["source", "output"], READING | CHECKING | CONVERTING),
-    "verify": (["a", "b"], READING | CHECKING | {"layout": None}),
-    "run": (["model", "output"], READING | FEEDING | {"samples": 1}),
+    "verify": (["a", "b"], READING | CHECKING | {"layout": None, "quantization": None}),
+    "run": (["model", "output"], READING | FEEDING | {"samples": 1, "quantization": None}),
     "inspect": (
         ["model"],
         READING | {"to": None, "source_format": None, "npu": None, "integer_io": False, "tensors": False},

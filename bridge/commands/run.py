@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.applicability import check_input_range
+from bridge.applicability import check_input_range, check_quantization
 from bridge.checking.inputs.choose import NoInputs, inputs_to_run
 from bridge.checking.inputs.load import storable
 from bridge.checking.runtimes.open import load_model
@@ -20,7 +20,7 @@ from bridge.hub.names import distinct, renamings
 from bridge.hub.shapes import show
 from bridge.hub.tensors import Port
 from bridge.hub.values import is_float
-from bridge.options import CheckOptions, InputShapes, Options, PathLike, differing, refuse_unused
+from bridge.options import CheckOptions, InputShapes, Options, PathLike, Quantizations, differing, refuse_unused
 from bridge.progress import announce
 from bridge.text import as_columns
 
@@ -80,6 +80,7 @@ def run(
     input_shapes: InputShapes | None = None,
     entry: str | None = None,
     signature: str | None = None,
+    quantization: Quantizations | None = None,
     inputs: Any = None,
     samples: int = 1,
     seed: int = CheckOptions.seed,
@@ -90,10 +91,12 @@ def run(
     checks = CheckOptions(inputs, samples, seed, input_range, timeout=timeout)
     refuse_unused(differing({"samples": samples, "seed": seed}, run), has_inputs=inputs is not None)
     check_input_range(checks)
-    file, options = open_model(model), Options(input_shapes=input_shapes, entry=entry, signature=signature)
+    file = open_model(model)
+    options = Options(input_shapes=input_shapes, entry=entry, signature=signature, quantization=quantization)
     with Worker(timeout) as worker:
         loaded = load_model(file, options, worker)
         check_selectors([loaded.source], options)
+        check_quantization([loaded.source], options)
         spare([file], [output], inputs)
         announce(f"running {loaded.title}")
         try:

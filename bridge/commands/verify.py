@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from bridge.applicability import check_input_range
+from bridge.applicability import check_input_range, check_quantization
 from bridge.checking.report import Report
 from bridge.checking.runtimes.open import load_model
 from bridge.checking.runtimes.worker import Worker
@@ -17,6 +17,7 @@ from bridge.options import (
     InputShapes,
     Options,
     PathLike,
+    Quantizations,
     differing,
     refuse_unused,
     require_choice,
@@ -34,6 +35,7 @@ def verify(
     input_shapes: InputShapes | None = None,
     entry: str | None = None,
     signature: str | None = None,
+    quantization: Quantizations | None = None,
     inputs: Any = None,
     samples: int = CheckOptions.samples,
     seed: int = CheckOptions.seed,
@@ -57,12 +59,13 @@ def verify(
     files = [open_model(a), open_model(b)]
     if is_param(files[0]) and not is_param(files[1]):  # the reference is the one that says what its layers are
         files, layout = files[::-1], _MIRRORED.get(layout or "", layout)
-    options = Options(input_shapes=input_shapes, entry=entry, signature=signature)
+    options = Options(input_shapes=input_shapes, entry=entry, signature=signature, quantization=quantization)
     announce("reading the models")
     with Worker(timeout) as worker:
         first = load_model(files[0], options, worker)
         second = load_model(files[1], dataclasses.replace(options, input_shapes=None), worker, first.inputs, layout)
         check_selectors([first.source, second.source], options)
+        check_quantization([first.source, second.source], options)
         spare(files, [report], inputs)
         findings = check_models(first, second, checks, layout, worker)
     if require_complete:

@@ -26,6 +26,7 @@ from bridge.ncnn.graph import natural
 from bridge.ncnn.manifest import Manifest, companions
 from bridge.ncnn.reader import ParamFile, has_rounded_weights, is_param
 from bridge.options import Options
+from bridge.passes.quantization.given_scales import give_scales
 
 
 @dataclass
@@ -71,6 +72,8 @@ def load_model(
 
 def _open_source(file: ModelFile, options: Options, worker: Worker) -> LoadedModel:
     source, hub = formats.load(file, None, options)
+    if options.quantization and not source.has_qdq:
+        give_scales(hub, options.quantization)
     try:
         runner = runtime_of(source.name).for_source(file, hub, options, worker)
     except NoRuntime:
