@@ -37,6 +37,8 @@ _WORDS: dict[tuple[str, str], Sequence[str]] = {
     ("ScatterElements", "reduction"): _SCATTERING,
     ("ScatterND", "reduction"): _SCATTERING,
 }
+_ANY_NUMBER = frozenset({("GroupedMatMul", "transB")})  # flags whose definition lets all but 0 mean true
+_FIRST_OPSET_OF_SCATTERED_MEANS = 29
 
 
 def check_form(node: ir.Node, operands: Sequence[object], attributes: Mapping[str, Any], version: int) -> None:
@@ -56,9 +58,16 @@ def check_form(node: ir.Node, operands: Sequence[object], attributes: Mapping[st
             raise InvalidModelError(f"its attribute {name} is missing")
         if name in attributes and int(node.attributes[name].type) != int(known.type):
             raise InvalidModelError(f"its attribute {name} must be of the type {known.type.name}")
+        if name == "reduction" and _is_scattered_mean(node.op_type, attributes, version):
+            raise UnsupportedError("bridge has no scatter that averages; scatter sums and counts, and divide them")
         if name in attributes and (words := _WORDS.get((node.op_type, name))) and attributes[name] not in words:
             raise InvalidModelError(f"its attribute {name} is {attributes[name]!r}, and not one of {', '.join(words)}")
-        if name in _FLAGS and attributes.get(name, 0) not in (0, 1):
+        if name in _FLAGS and (node.op_type, name) not in _ANY_NUMBER and attributes.get(name, 0) not in (0, 1):
             raise InvalidModelError(f"its attribute {name} is {attributes[name]}, and not 0 or 1")
     if unknown := sorted(node.attributes.keys() - schema.attributes.keys()):
         raise InvalidModelError(f"opset {version} gives it no attribute {unknown[0]}")
+
+
+def _is_scattered_mean(kind: str, attributes: Mapping[str, Any], version: int) -> bool:
+    is_scatter = kind in ("ScatterElements", "ScatterND")
+    return is_scatter and version >= _FIRST_OPSET_OF_SCATTERED_MEANS and attributes.get("reduction") == "mean"

@@ -15,7 +15,7 @@ _EXTENDED = {
     25: {"Attention"},
     27: {"Range"},
     28: {"BitShift", "Mod", "SpaceToDepth"},
-    29: {"GatherND", "Gemm", "MeanVarianceNormalization", "ScatterElements", "ScatterND"},
+    29: {"GatherND", "Gemm", "ScatterElements", "ScatterND"},
 }
 
 

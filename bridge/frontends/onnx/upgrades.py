@@ -54,6 +54,12 @@ def _squeeze(b: Lowering, x: ir.Value, listed: ir.Value | None = None, *, axes: 
     return y
 
 
+@OPERATORS.register("MeanVarianceNormalization")
+def _normalization(b: Lowering, x: ir.Value, *, axes: Sequence[int] = (0, 2, 3), **attributes: Any) -> Results:
+    """ONNX's checker rejects the operator unless it states its axes."""
+    return b.copied(x, axes=axes, **attributes)
+
+
 @OPERATORS.register("Slice")
 def _slice(b: Lowering, *operands: ir.Value | None, **attributes: Any) -> Results:
     _, _, ends, _, steps = (*map(data_of, operands), None, None, None, None)[:5]
