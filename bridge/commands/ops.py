@@ -14,13 +14,6 @@ _PREFACE = """# Operators
 the [composites](glossary.md#composites). The ONNX target takes them all. The standard ONNX operators are listed up to
 opset 26; later ones are read as far as the installed onnx and onnxruntime [have them](onnx.md)."""
 
-_LAST_LISTED_OPSET = 26  # that of the oldest onnx that bridge takes, so that the list is the same everywhere
-# These hold a subgraph, strings or optionals, so they cannot be copied to the hub without a handler.
-_ONNX_NOT_COPIED = frozenset(
-    """Optional OptionalGetElement OptionalHasElement RegexFullMatch Scan SequenceMap StringConcat StringNormalizer
-    StringSplit""".split()  # noqa: SIM905
-)
-
 
 @dataclass(frozen=True)
 class Support:
@@ -51,7 +44,6 @@ def supported(name: str | None = None, *, markdown: bool = False) -> Support:
     from bridge.passes.quantization.to_float import HANDLERS
 
     lists = {source.name: {"read": sorted(source.frontend.operators())} for source in formats.SOURCES.values()}
-    lists["onnx"]["read"] = _onnx_operators()
     tosa = {kind.removesuffix("Last") for kind in LOWERINGS.handled()} - {"Unsupported"}  # channels-last twins
     for target, table, direct in (("ncnn", LAYERS, LAYERS.handled() | HANDLERS.keys()), ("tosa", LOWERINGS, tosa)):
         composed = DECOMPOSITIONS.keys() - direct - table.keys()
@@ -62,14 +54,3 @@ def supported(name: str | None = None, *, markdown: bool = False) -> Support:
         require_choice("the format", name, list(lists))
         lists = {key: roles for key, roles in lists.items() if key == name or (key, name) == ("tosa", "mlir")}
     return Support(lists, markdown)
-
-
-def _onnx_operators() -> list[str]:
-    """The ONNX frontend copies standard operators, so its table of handlers holds only a few of those that it reads."""
-    import onnx
-
-    from bridge.frontends.onnx.lowering import OPERATORS
-
-    schemas = onnx.defs.get_all_schemas_with_history()
-    standard = {each.name for each in schemas if not each.domain and each.since_version <= _LAST_LISTED_OPSET}
-    return sorted((standard - _ONNX_NOT_COPIED) | OPERATORS.handled())

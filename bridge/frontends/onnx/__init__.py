@@ -2,6 +2,8 @@
 
 import mmap
 
+import onnx
+
 from bridge.files import ModelFile
 from bridge.frontends.onnx import (  # noqa: F401 (each registers its operators)
     attention,
@@ -23,6 +25,12 @@ __all__ = ["census", "load", "operators", "recognises"]
 
 _IR_VERSION_KEY = 0x08
 _LATER_KEYS = b"\x12\x1a\x22\x28\x32\x3a\x42"
+_LAST_LISTED_OPSET = 26  # that of the oldest onnx that bridge takes, so that the list is the same everywhere
+# These hold a subgraph, strings or optionals, so they cannot be copied to the hub without a handler.
+_NOT_COPIED = frozenset(
+    """Optional OptionalGetElement OptionalHasElement RegexFullMatch Scan SequenceMap StringConcat StringNormalizer
+    StringSplit""".split()  # noqa: SIM905
+)
 
 
 def recognises(data: mmap.mmap) -> bool:
@@ -41,5 +49,7 @@ def census(file: ModelFile, options: Options) -> tuple[str, list[str]]:
 
 
 def operators() -> set[str]:
-    foreign = {kind for kind in OPERATORS.handled() if "." in kind}
-    return foreign | {"all standard operators on tensors of numbers (but not Scan)"}
+    """Standard operators are copied, so the table of handlers holds only a few of those that are read."""
+    schemas = onnx.defs.get_all_schemas_with_history()
+    standard = {each.name for each in schemas if not each.domain and each.since_version <= _LAST_LISTED_OPSET}
+    return (standard - _NOT_COPIED) | OPERATORS.handled()
