@@ -292,4 +292,7 @@ LAYERS.update({kind: EXPANSIONS[kind] for kind in ("Custom", "Unsupported")})  #
 
 @LAYERS.register("If", "Loop", "Scan")
 def _control_flow(b: Lowering, *inputs: ir.Value, **bodies: Any) -> NoReturn:
-    raise UnsupportedError("ncnn has no control flow; unroll it when exporting, or use the ONNX or a TOSA target")
+    raise UnsupportedError(
+        "its condition or its number of rounds depends on the data, and ncnn has no control flow; "
+        "make that constant when exporting, or use the ONNX or a TOSA target"
+    )
