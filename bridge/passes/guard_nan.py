@@ -21,7 +21,17 @@ from bridge.hub.composites.signs import sign_bit
 from bridge.hub.editing import replace
 from bridge.hub.marks import mark_of, set_mark
 from bridge.hub.model import Hub
-from bridge.hub.values import FLOAT32, clip_limits, data_of, dtype_of, inputs_of, is_float, scalar_of
+from bridge.hub.values import (
+    FLOAT32,
+    LARGEST_FLOAT32,
+    clip_limits,
+    data_of,
+    dtype_of,
+    inputs_of,
+    is_float,
+    producer,
+    scalar_of,
+)
 from bridge.passes.masked_softmax import express_softmax_guards
 from bridge.passes.upstream import leading_to
 
@@ -39,6 +49,7 @@ _KEEPING_INFINITY = (
     | {"Abs", "Add", "Ceil", "Floor", "LeakyRelu", "Mul", "Neg", "Relu", "Round", "Sub", "Where"}
     | {"AveragePool", "CumSum", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceSum"}
 )
+_LINEAR = kinds.CONVOLUTIONS | {"Gemm", "MatMul"}  # their results hold no mask
 _LOOK_BACK = 5
 _NEARLY_ZERO = 1e-18  # a quotient by it is huge, and overflows only for a dividend beyond 1e20
 
@@ -54,6 +65,7 @@ class _Quotient(enum.IntEnum):
 def guard_nan(hub: Hub) -> None:
     """Guards logarithms, the functions in a branch, and the divisions in a branch, before a clamp or an output."""
     express_softmax_guards(hub)
+    _keep_infinite_extremes(list(hub.graph))
     nodes = list(hub.graph)
     in_branch = _in_branches(nodes)
     shown = _shown_at_outputs(hub, nodes)
@@ -71,9 +83,31 @@ def guard_nan(hub: Hub) -> None:
             _guard_logarithm(node, is_in_branch=result in in_branch)
         elif kind in _DOMAINS and result in in_branch:
             _guard_domain(node)
+        elif kind == "Softmax" and result in in_branch and _may_be_masked(inputs_of(node)[0]):
+            _unmark(result, hidden, unmarked)
+            _guard_softmax(node)
         elif is_unsafe_division:
             # An integer has no -0, but the float that emulates it may.
             _guard_division(node, in_branch, saturated, shown, has_signed_zeros=not hub.holds_integers)
+
+
+def _keep_infinite_extremes(nodes: Sequence[ir.Node]) -> None:
+    """Mends the maxima and minima that are tested for an infinity, as ONNX's Attention does to find empty rows.
+
+    The target's reductions stop at the largest float. Of halved operands only an infinity gets there, and doubling
+    it overflows.
+    """
+    tests = [node for node in nodes if node.op_type == "Equal" and any(map(_is_infinity, node.inputs))]
+    operands = [x for node in tests for x in inputs_of(node)]
+    tested = leading_to(nodes, operands, lambda node: inputs_of(node) if node.op_type in kinds.MOVES else ())
+    for node in nodes:
+        if node.op_type in ("ReduceMax", "ReduceMin") and node.outputs[0] in tested:
+            b, x = Builder.at(node), inputs_of(node)[0]
+            replace(node, [b.op("Mul", b.again(node, b.op("Mul", x, 0.5)), 2)])
+
+
+def _is_infinity(x: ir.Value | None) -> bool:
+    return scalar_of(x) in (-np.inf, np.inf)
 
 
 def _in_branches(nodes: Sequence[ir.Node]) -> set[ir.Value]:
@@ -134,6 +168,17 @@ def _is_computed_float(x: ir.Value) -> bool:
 def _guard_domain(node: ir.Node) -> None:
     if _is_computed_float(x := inputs_of(node)[0]):
         node.replace_input_with(0, Builder.at(node).op("Clip", x, *_DOMAINS[node.op_type]))
+
+
+def _may_be_masked(scores: ir.Value) -> bool:
+    return _is_computed_float(scores) and producer(scores, *_LINEAR) is None
+
+
+def _guard_softmax(node: ir.Node) -> None:
+    """Makes a row of -inf finite. The maximum goes first, or the clamp would make the lowest float equal to -inf."""
+    b, x = Builder.at(node), inputs_of(node)[0]
+    top = b.op("Max", b.op("ReduceMax", x, [node.attributes.get_int("axis", -1)]), -LARGEST_FLOAT32)
+    node.replace_input_with(0, b.op("Max", b.op("Sub", x, top), -_HUGE))
 
 
 def _guard_logarithm(node: ir.Node, *, is_in_branch: bool) -> None:

@@ -21,16 +21,6 @@ REFUSALS = tomllib.loads(Path(__file__).with_name("refusals.toml").read_text("ut
 # count that onnxruntime itself passes.
 IS_LISTED_RELEASE = onnx.__version__.startswith("1.21.")
 
-# Faults of bridge, by target. Each must still fail, so that mending it takes it off this list. onnx 1.24 has the tests.
-KNOWN_FAULTS = {
-    "ncnn": {
-        "a row that is masked whole comes out as NaN": """
-            attention_*fullymasked*_expanded attention_*nan_robustness_expanded attention_*structural_empty_expanded
-            attention_24_qk_matmul_output_mode3_softmax_precision_expanded
-            attention_local_window_gqa_rank4_mask_expanded""",
-        "the remainder of a division by zero is not NaN": "mod_float_edge_cases_fmod_0_*",
-    },
-}
 # The expected outputs of these are wrong in onnx 1.21, for reasons that 1.24 has corrected.
 ERRATA = {
     "Attention masks before its softcap": "attention_*qk_matmul_bias* attention_*qk_matmul_softcap",
@@ -108,9 +98,6 @@ def assert_expected(case, outputs):
 def test_a_node_is_right_or_refused(case, target, tmp_path, request):
     if not IS_LISTED_RELEASE and not passes_in_onnxruntime(case):
         request.applymarker(pytest.mark.xfail(reason="onnxruntime fails this test too", strict=False))
-    for fault, patterns in KNOWN_FAULTS.get(target, {}).items():
-        if matches(case.name, patterns):
-            request.applymarker(pytest.mark.xfail(reason=f"known fault: {fault}", raises=AssertionError, strict=True))
     onnx.save(case.model, source := tmp_path / "source.onnx")
     (folder := tmp_path / "converted").mkdir()
     cause = listed_cause(case.name, target)

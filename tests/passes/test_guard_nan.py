@@ -147,3 +147,37 @@ def test_top_k_of_infinities(tmp_path, to, largest):
     n.many("TopK", 2, n.input(3, 16), [5], largest=largest)
     rows = np.float32([[-np.inf] * 16, [np.inf] * 16, [-np.inf] * 12 + [1, np.inf, -2, np.inf]])
     check(n.save(tmp_path), to, exact=True, inputs=rows)
+
+
+@pytest.mark.parametrize("release", [None, "20240820"])
+def test_a_softmax_that_a_select_zeroes_for_an_empty_row(tmp_path, release):
+    """As in the expanded form of ONNX's Attention. The lowest float masks too, but leaves no row empty."""
+    n = Network()
+    scores, mask = n.input(2, 4, 4), n.input(4, 4)
+    is_empty = n.op("Equal", n.op("ReduceMax", mask, [-1]), -np.inf)
+    n.op("Where", is_empty, 0.0, n.op("Softmax", n.op("Add", scores, mask)))
+    lowest = np.finfo(np.float32).min
+    rows = np.float32([[-np.inf] * 4, [lowest] * 4, [lowest, -np.inf] * 2, [-np.inf, 0] * 2])
+    inputs = [np.ones((2, 4, 4), np.float32), rows]
+    param = check(n.save(tmp_path), "ncnn", inputs=inputs, layers=True, ncnn_version=release).files[0]
+    (weights,) = bridge.run(param, inputs=inputs).samples[0].values()
+    np.testing.assert_allclose(weights, [[[0] * 4, [0.25] * 4, [0.5, 0] * 2, [0, 0.5] * 2]] * 2, atol=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "sign"), [("ReduceMax", -1), ("ReduceMin", 1)])
+def test_an_extreme_is_infinite_only_if_all_its_elements_are(tmp_path, kind, sign):
+    n = Network()
+    n.op("Equal", n.op(kind, n.input(3, 2), [1]), sign * np.inf)
+    rows = sign * np.float32([[np.inf, np.inf], [np.inf, np.finfo(np.float32).max], [np.inf, 1]])
+    check(n.save(tmp_path), "ncnn", exact=True, inputs=rows)
+
+
+def test_the_remainder_of_a_division_by_zero_is_nan_unless_a_select_drops_it(tmp_path):
+    n = Network()
+    x, y = n.input(32), n.input(32)
+    dropped = n.op("Where", n.op("Equal", y, 0.0), 9.0, n.op("Mod", n.op("Min", x, 4.0), n.op("Round", y), fmod=1))
+    source = n.save(tmp_path, n.op("Mod", x, y, fmod=1), dropped)
+    param = bridge.convert(source, tmp_path / "converted.param", verify=False).files[0]
+    rest, kept = bridge.run(param, inputs=[DIVIDENDS, DIVISORS]).samples[0].values()
+    np.testing.assert_array_equal(rest, [np.nan, np.nan, np.nan, np.nan, 1, np.nan, np.nan, 0] * 4)
+    np.testing.assert_array_equal(kept, [9, 9, 9, 9, 0, 9, 9, 0] * 4)

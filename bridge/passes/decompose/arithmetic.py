@@ -8,7 +8,7 @@ import onnx_ir as ir
 from bridge.errors import UnsupportedError
 from bridge.hub.builder import Builder
 from bridge.hub.composites.scaling import round_cast
-from bridge.hub.values import constant, dtype_of, is_float, scalar_of, shape_of
+from bridge.hub.values import constant, data_of, dtype_of, is_float, scalar_of, shape_of
 from bridge.passes.decompose.activations import exp_minus_one, log_one_plus
 from bridge.passes.decompose.decomposer import DECOMPOSITIONS, Decomposer, in_float32
 from bridge.passes.exact_division import remainder
@@ -53,10 +53,14 @@ def _mod(b: Decomposer, x: ir.Value, y: ir.Value, *, fmod: int = 0) -> ir.Value:
         rest = b.op("Where", b.op("Less", size, unit), x, _with_sign(b, rest, x))
     else:
         rest = b.op("Sub", x, b.op("Mul", b.op("Div", x, y), y))
-    if fmod or dtype_of(x).kind == "u":
+    if not fmod and dtype_of(x).kind != "u":
+        opposed = b.op("Where", b.op("Less", y, 0), b.op("Greater", rest, 0), b.op("Less", rest, 0))
+        rest = b.op("Add", rest, b.op("Where", opposed, y, 0))
+    if not is_float(dtype_of(x)) or data_of(y) is not None:
         return rest
-    opposed = b.op("Where", b.op("Less", y, 0), b.op("Greater", rest, 0), b.op("Less", rest, 0))
-    return b.op("Add", rest, b.op("Where", opposed, y, 0))
+    # NaN for a divisor of 0. It is made after the selects, since a target that selects by arithmetic has none in them.
+    root = b.op("Sqrt", b.op("Sub", 0.5, b.cast(b.op("Equal", y, 0), dtype_of(x))))
+    return b.op("Sub", rest, b.op("Mul", root, 0))
 
 
 @DECOMPOSITIONS.register("Pow")
