@@ -11,10 +11,8 @@ from pathlib import Path
 from bridge.checking.inputs import images
 from bridge.errors import UsageError
 from bridge.formats import TARGETS, Source, Target
-from bridge.frontends.shapes import input_shapes
 from bridge.hub.editing import walk
 from bridge.hub.model import Hub
-from bridge.hub.tensors import Port
 from bridge.hub.values import origin_of
 from bridge.options import CheckOptions, Options
 
@@ -42,11 +40,6 @@ def check_quantization(sources: Sequence[Source | None], options: Options) -> No
     """For `run` and `verify`, which give the scales to the models whose format may lack them."""
     if options.quantization and all(source is None or source.has_qdq for source in sources):
         raise UsageError("--quantization applies to TOSA and MLIR models only; leave it out")
-
-
-def check_shapes(inputs: Sequence[Port], options: Options) -> None:
-    """Refuses input shapes that differ from those that the manifest of an ncnn model has fixed."""
-    input_shapes([(port.name, port.shape) for port in inputs], options)
 
 
 def check_input_range(checks: CheckOptions) -> None:

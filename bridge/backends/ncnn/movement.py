@@ -124,6 +124,10 @@ def crop(b: Lowering, x: ir.Value, spans: dict[int, Span]) -> ir.Value:
     if not spans:
         return x
     axes, sizes = list(spans), [maximum(stop - start, 0) for start, stop in spans.values()]
+    if 0 in sizes:
+        raise UnsupportedError(
+            f"its tensor of the shape {list(resized(known_dims(x), axes, sizes))} is empty, and ncnn has no empty blobs"
+        )
     for shape, places in b.shapes_for(x, axes):
         placed = dict(zip(places, spans.values(), strict=True))
         blob = b.measurer.crop(b.origin.name, b.blob(x, shape), placed, resized(shape, places, sizes))
