@@ -59,7 +59,7 @@ def _in_reference_order(bounds: SizeBounds, pairs: Sequence[Pair]) -> SizeBounds
         names = tuple(names[axis] for axis in inverse(each.perm)) if len(names) == len(each.perm) else ()
         ports.append(dataclasses.replace(each.reference, size_names=names))
     caches = {index for index, each in enumerate(pairs) if each.index in bounds.caches}
-    return SizeBounds(ports, bounds.limits, caches)
+    return SizeBounds(ports, bounds.limits, bounds.least_sizes, caches)
 
 
 class _Check:

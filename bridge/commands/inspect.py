@@ -45,6 +45,7 @@ class Inspection:
     obstacle: str | None = None
     blockers: list[Blocker] = field(default_factory=list)
     size_limits: dict[str, int] = field(default_factory=dict)  # of an ncnn model: the largest value of an open size
+    least_sizes: dict[str, int] = field(default_factory=dict)  # likewise the smallest, where that is above 1
 
     def to_dict(self) -> dict[str, Any]:
         ports = {side: [*map(_port_fields, getattr(self, side))] for side in ("inputs", "outputs", "states", "tensors")}
@@ -54,7 +55,8 @@ class Inspection:
         sides = ("input", self.inputs), ("output", self.outputs), ("state", self.states)
         rows = [[side, *_port_cells(port)] for side, ports in sides for port in ports]
         weights = ", ".join(f"{_size(count)} of {dtype}" for dtype, count in self.weight_bytes.items())
-        limits = [f"limit: {name} is at most {limit}" for name, limit in self.size_limits.items()]
+        limits = [f"limit: {name} is at least {size}" for name, size in self.least_sizes.items()]
+        limits += [f"limit: {name} is at most {limit}" for name, limit in self.size_limits.items()]
         lines = [self.format, as_columns(rows), *limits, f"weights: {weights or 'none'}"]
         if self.quantization:
             lines += ["quantization:", _counts(self.quantization)]
@@ -188,4 +190,5 @@ def _of_ncnn(file: ModelFile, options: Options, with_tensors: bool) -> Inspectio
             Port(name, FLOAT32, (None,), Origin(kind, name)) for name, kind in param.inner.items() if with_tensors
         ],
         size_limits=manifest.size_limits if manifest else {},
+        least_sizes=manifest.least_sizes if manifest else {},
     )

@@ -116,6 +116,7 @@ def copy_hub(hub: Hub) -> Hub:
         states=list(hub.states),
         notes=list(hub.notes),
         size_limits=dict(hub.size_limits),
+        least_sizes=dict(hub.least_sizes),
         input_dims=list(hub.input_dims),
     )
 

@@ -35,6 +35,7 @@ class Hub:
     holds_integers: bool = False  # floats hold whole numbers, and any narrower arithmetic would change them
     # The largest value of a named size for which the converted model holds, such as the length of a position table.
     size_limits: dict[str, int] = field(default_factory=dict)
+    least_sizes: dict[str, int] = field(default_factory=dict)  # likewise the smallest, where that is above 1
     input_dims: list[Dims] = field(default_factory=list)  # of each port in `inputs`, once open sizes have their symbols
 
     @property

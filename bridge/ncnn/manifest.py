@@ -46,6 +46,7 @@ class Manifest:
     oldest_ncnn: str | None = None  # the oldest release that computes the file rightly
     metadata: dict[str, str] = field(default_factory=dict)  # the source's
     size_limits: dict[str, int] = field(default_factory=dict)  # the largest value of a named size of the inputs
+    least_sizes: dict[str, int] = field(default_factory=dict)  # likewise the smallest, where that is above 1
 
     @property
     def version(self) -> int:
@@ -64,7 +65,8 @@ class Manifest:
         }
         lists = {key: ",".join(f"\n  {json.dumps(entry)}" for entry in entries) for key, entries in sections.items()}
         body = "".join(f',\n "{key}": [{entries}]' for key, entries in lists.items())
-        extras = {"oldest_ncnn": self.oldest_ncnn, "metadata": self.metadata, "size_limits": self.size_limits}
+        extras: dict[str, object] = {"oldest_ncnn": self.oldest_ncnn, "metadata": self.metadata}
+        extras |= {"size_limits": self.size_limits, "least_sizes": self.least_sizes}
         body += "".join(f',\n "{key}": {json.dumps(value)}' for key, value in extras.items() if value)
         path.write_text(f'{{"version": {self.version}{body}}}\n', "utf-8")
 
@@ -83,7 +85,8 @@ class Manifest:
                 [*map(_state, document.entries("state"))] if "state" in document.fields else [],
                 document.text("oldest_ncnn") if "oldest_ncnn" in document.fields else None,
                 document.texts("metadata") if "metadata" in document.fields else {},
-                _size_limits(document, inputs) if "size_limits" in document.fields else {},
+                _named_sizes(document, "size_limits", inputs),
+                _named_sizes(document, "least_sizes", inputs),
             )
         except OSError as error:
             raise InvalidModelError(f"{path}: cannot read it: {error.strerror}") from error
@@ -149,11 +152,11 @@ def _state(entry: Fields) -> StateBlobs:
     return StateBlobs(entry.text("input"), entry.text("output"), shape, initial)
 
 
-def _size_limits(document: Fields, inputs: list[Probe]) -> dict[str, int]:
-    limits = document.counts("size_limits")
+def _named_sizes(document: Fields, key: str, inputs: list[Probe]) -> dict[str, int]:
+    sizes = document.counts(key) if key in document.fields else {}
     names = {name for blob in inputs for name in blob.port.size_names}
-    document.require("size_limits", limits.keys() <= names, "name only open sizes of the inputs")
-    return limits
+    document.require(key, sizes.keys() <= names, "name only open sizes of the inputs")
+    return sizes
 
 
 def _shape(entry: Fields, key: str, ranks: range, *, may_be_open: bool) -> NamedShape:

@@ -69,6 +69,11 @@ def test_sizes_stay_within_a_limit_and_reach_it(tmp_path):
         assert report.passed and max(width for _, width in sizes(report)) == 20
 
 
+def test_sizes_stay_above_the_least_and_reach_it(tmp_path):
+    report = bridge.verify(*pair(tmp_path, least_sizes={"h": 3, "w": 7}))
+    assert report.passed and min(sizes(report)) == (3, 7)
+
+
 def test_a_limit_that_the_file_does_not_reach_is_caught(tmp_path):
     n = Network()
     n.op("Relu", n.input(1, 2, "n"))
@@ -109,10 +114,14 @@ def test_run_and_inspect_take_the_sizes_of_the_user(tmp_path):
 
 @pytest.mark.parametrize(
     ("shape", "cause"),
-    [((1, 2, 4, 21), "has w = 21, and the ncnn file holds only up to 20"), ((1, 3, 4, 4), r"is \[1, 2, ., .\]")],
+    [
+        ((1, 2, 4, 21), "has w = 21, and the ncnn file holds only up to 20"),
+        ((1, 2, 2, 4), "has h = 2, and the ncnn file needs at least 3"),
+        ((1, 3, 4, 4), r"is \[1, 2, ., .\]"),
+    ],
 )
 def test_a_size_that_the_file_does_not_hold_for_is_a_usage_error(tmp_path, shape, cause):
-    source, param = pair(tmp_path, size_limits={"w": 20})
+    source, param = pair(tmp_path, size_limits={"w": 20}, least_sizes={"h": 3})
     for options in ({"input_shapes": [shape]}, {"inputs": np.ones(shape, np.float32)}):
         with pytest.raises(bridge.UsageError, match=cause):
             bridge.run(param, **options)

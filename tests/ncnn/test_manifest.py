@@ -28,7 +28,7 @@ VERSION_2 = """{"version": 2,
              "blob_shape": ["length"], "scale": 1.0, "zero_point": 0, "blob_dtype": "int32"}],
  "outputs": [{"name": "y", "blob": "out0", "dtype": "float32", "shape": [1, null, 2, 3, "length"],
               "perm": [0, 4, 2, 3, 1], "blob_shape": ["length", 6, null], "scale": 1.0, "zero_point": 0}],
- "state": [], "size_limits": {"length": 512}}"""
+ "state": [], "size_limits": {"length": 512}, "least_sizes": {"width": 7}}"""
 
 
 def test_version_2_loses_nothing_and_finds_the_open_sizes_of_a_blob(tmp_path):
@@ -54,6 +54,7 @@ def test_version_2_loses_nothing_and_finds_the_open_sizes_of_a_blob(tmp_path):
         ('[3, "height", "width"]', "[3, null]", "on an axis of its own"),
         ('"int32"', '"int8"', "inputs[1].blob_dtype should be float32 or int32"),
         ("512", "0", "size_limits.length should be a positive whole number"),
+        ('{"width"', '{"depth"', "least_sizes should name only open sizes of the inputs"),
         ('{"length"', '{"depth"', "size_limits should name only open sizes of the inputs"),
     ],
 )

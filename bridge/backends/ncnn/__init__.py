@@ -218,6 +218,7 @@ def _manifest(hub: Hub, inputs: list[Blob], outputs: list[Blob], oldest: str) ->
         oldest,
         hub.metadata,
         hub.size_limits,
+        hub.least_sizes,
     )
 
 

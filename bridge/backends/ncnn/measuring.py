@@ -68,12 +68,14 @@ class Measurer:
         return fed, self._add("Crop", name, [blob], shape, starts=[0], ends=[unset[marked] - 1], axes=[marked])
 
     def _checked(self, name: str, blob: Blob, symbol: Symbol, given: str) -> Blob:
-        """Fails unless the size `given` is within the limit of `symbol`, and equal to that of the inputs before."""
+        """Fails unless the size `given` is within the bounds of `symbol`, and equal to that of the inputs before."""
         if symbol in self._rulers:
             ruler = self._rulers[symbol]
             return self._failing(name, [blob, ruler.blob], f"abs(-({given},{ruler.formula.format(1)}))")
+        if symbol.least > 1:
+            blob = self._failing(name, [blob], f"max(-({symbol.least},{given}),0)")
         if symbol.most < math.inf:
-            return self._failing(name, [blob], f"max(-({given},{int(symbol.most)}),0)")
+            blob = self._failing(name, [blob], f"max(-({given},{int(symbol.most)}),0)")
         return blob
 
     def _failing(self, name: str, inputs: list[Blob], excess: str) -> Blob:

@@ -6,7 +6,7 @@ from bridge.backends.ncnn.linear import Ints, pad_params, planes, require_overla
 from bridge.backends.ncnn.lowering import LAYERS, Lowering
 from bridge.errors import UnsupportedError
 from bridge.hub.size_inference import padding_for_ceil_mode
-from bridge.hub.symbols import Dim, Size, product
+from bridge.hub.symbols import Dim, Size, least, maximum, product, symbols_in
 from bridge.hub.values import known_dims, rank_of, static_sizes
 from bridge.ncnn.graph import Blob
 from bridge.ncnn.layers import PoolingPadMode, PoolingType
@@ -51,7 +51,7 @@ def _pool(
         return _pool(b, kind, padded, kernel, strides, (), (), False)
     return b.layer(
         "Pooling" + spatial_suffix(x),
-        [b.blob(x, shape)],
+        [_covering_a_window(b, b.blob(x, shape))],
         planes(b.result_dims),
         pooling_type=kind,
         pad_mode=PoolingPadMode.VALID,
@@ -60,6 +60,18 @@ def _pool(
         **window_params("stride", strides),
         **pad_params(before, [stated + more for stated, more in zip(after, beyond, strict=True)]),
     )
+
+
+def _covering_a_window(b: Lowering, image: Blob) -> Blob:
+    """`image`, unless the window overhangs it: then extraction fails, where ncnn would read beyond its end.
+
+    This is for a length that several open sizes make up. A single one has its least size checked at the input.
+    """
+    for size in b.result_dims[2:]:
+        if len(symbols_in([size])) > 1 and least(size) < 1:
+            image = b.measurer.required(b.origin.name, image, maximum(1 - size, 0))
+            b.notes.append(f"the size {size} must be at least 1; below that, extraction fails")
+    return image
 
 
 def _same_pool(

@@ -13,16 +13,22 @@ from bridge.ncnn.reader import ParamFile
 
 @dataclass(frozen=True)
 class SizeBounds:
-    """Equal names have equal sizes, none is beyond the limit of its name, and only a cache may be empty."""
+    """Equal names have equal sizes, each is within the bounds of its name, and only a cache may be empty."""
 
     ports: Sequence[Port]  # the inputs, with the names of their sizes
     limits: Mapping[str, int]
+    least_sizes: Mapping[str, int]
     caches: Collection[int] = ()  # the inputs that may be empty
 
     def limit_at(self, index: int, axis: int) -> int | None:
         """The limit of one axis of one input."""
         names = self.ports[index].size_names
         return self.limits.get(names[axis] or "") if names else None
+
+    def least_at(self, index: int, axis: int) -> int:
+        """The least size of one axis of one input that is not empty."""
+        names = self.ports[index].size_names
+        return self.least_sizes.get(names[axis] or "", 1) if names else 1
 
     def allow(self, shapes: Sequence[Shape]) -> bool:
         return not any(self._problems(shapes))
@@ -43,6 +49,8 @@ class SizeBounds:
                 found = f"input {port.name!r} has {name} = {size}"
                 if size > self.limits.get(name, size):
                     yield f"{found}, and the ncnn file holds only up to {self.limits[name]}; give a smaller one"
+                if size < self.least_sizes.get(name, size):
+                    yield f"{found}, and the ncnn file needs at least {self.least_sizes[name]}; give a larger one"
                 other_size, other = first.setdefault(name, (size, port.name))
                 if size != other_size:
                     yield f"{found}, and {other!r} has {name} = {other_size}; the ncnn file needs them equal"
@@ -55,4 +63,4 @@ def bounds_of(manifest: Manifest, param: ModelFile) -> list[SizeBounds]:
         return []
     constants = ParamFile(param).constants
     caches = {index for index, blob in enumerate(manifest.inputs) if blob.name in constants}
-    return [SizeBounds(ports, manifest.size_limits, caches)]
+    return [SizeBounds(ports, manifest.size_limits, manifest.least_sizes, caches)]

@@ -85,7 +85,9 @@ class Sizes:
 
         def first_accepted(starts: Sequence[tuple[int, int]], batch: int) -> list[Shapes]:
             starts = sorted(starts, key=lambda each: is_signal and each[0] < _LONG)
-            return self._first_accepted((x for start in starts for x in self._proposals(*start, batch)), accepts)
+            return self._first_accepted(
+                self._shapes(x for start in starts for x in self._choices(*start, batch)), accepts
+            )
 
         found = first_accepted(_EVEN, 2)
         if count > len(found):
@@ -100,7 +102,8 @@ class Sizes:
 
     def extremes(self, accepts: Callable[[Shapes], bool], usual: Shapes) -> list[Shapes]:
         """Shapes that the model accepts: the smallest, a first step, and the `usual` ones with a size at its limit."""
-        found = self._first_accepted((x for start in _SMALL for x in self._proposals(*start, batch=1)), accepts)
+        small = (self._raised(sizes) for start in _SMALL for sizes in self._choices(*start, batch=1))
+        found = self._first_accepted(self._shapes(small), accepts)
         found += self._first_accepted(self._shapes(self._first_steps()), accepts)
         limits: dict[str, int] = {}
         sizes = self._free_sizes(usual) | dict.fromkeys(self._batches, 1)
@@ -113,6 +116,15 @@ class Sizes:
         for name, limit in low[:_MOST_LIMITS_TRIED]:
             found += self._first_accepted(self._shapes([sizes | {name: limit}]), accepts)
         return found
+
+    def _raised(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        """`sizes`, with none below the least that the file takes."""
+        raised = dict(sizes)
+        for index, names in enumerate(self._names):
+            for axis, name in enumerate(names):
+                if name in raised:
+                    raised[name] = max([raised[name], *(each.least_at(index, axis) for each in self._bounds)])
+        return raised
 
     def _free_sizes(self, shapes: Shapes) -> dict[str, int]:
         named = zip(itertools.chain(*self._names), itertools.chain(*shapes), strict=True)
@@ -135,11 +147,11 @@ class Sizes:
                 return [shapes]
         return []
 
-    def _proposals(self, first: int, increment: int, batch: int) -> Iterator[Shapes]:
+    def _choices(self, first: int, increment: int, batch: int) -> list[dict[str, int]]:
         batches = [dict(zip(self._batches, itertools.count(batch, 2)))]
         batches += [dict.fromkeys(self._batches, size) for size in (batch, 1)]
         everything = [dict.fromkeys([*self._batches, *self._free], first)] if self._free else []
-        return self._shapes([*(a | b for a in self._assignments(first, increment) for b in batches), *everything])
+        return [*(a | b for a in self._assignments(first, increment) for b in batches), *everything]
 
     def _shapes(self, assignments: Iterable[dict[str, int]]) -> Iterator[Shapes]:
         """The shapes for each choice of the free sizes, unless they are too large or out of bounds."""

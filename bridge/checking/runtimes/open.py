@@ -109,7 +109,7 @@ def sized_inputs(manifest: Manifest, options: Options) -> list[Port]:
     """The inputs with the sizes that the user gives. Raises a UsageError for sizes that the file does not hold for."""
     ports = [blob.port for blob in manifest.inputs]
     shapes, _ = input_shapes([(port.name, port.shape) for port in ports], options)
-    SizeBounds(ports, manifest.size_limits).require(shapes)
+    SizeBounds(ports, manifest.size_limits, manifest.least_sizes).require(shapes)
     return [dataclasses.replace(port, shape=shape) for port, shape in zip(ports, shapes, strict=True)]
 
 

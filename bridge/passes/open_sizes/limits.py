@@ -42,7 +42,7 @@ def narrow(hub: Hub) -> bool:
 
 
 def report(hub: Hub) -> None:
-    """Records the upper limits, and notes these and the sizes below which some tensor would be empty."""
+    """Records and notes the upper limits, and the least sizes: below those, some tensor would be empty."""
     symbols = sorted(symbols_in(itertools.chain(*hub.input_dims)), key=lambda symbol: symbol.text)
     smallest = {symbol: symbol.least for symbol in symbols}
     for size in {size for node in hub.graph for value in node.outputs for size in dims_of(value)}:
@@ -52,10 +52,13 @@ def report(hub: Hub) -> None:
     for symbol in symbols:
         assert symbol.name is not None
         if smallest[symbol] > 1:
-            hub.note(f"the size {symbol.name!r} must be at least {smallest[symbol]}")
+            hub.least_sizes[symbol.name] = smallest[symbol]
+            hub.note(f"the size {symbol.name!r} must be at least {smallest[symbol]}; below that, extraction fails")
         if symbol.most < math.inf:
             hub.size_limits[symbol.name] = int(symbol.most)
             hub.note(f"the file holds for {symbol.name!r} up to {int(symbol.most)}; beyond that, extraction fails")
+    raised = {old: dataclasses.replace(old, least=least).size for old, least in smallest.items() if least > 1}
+    hub.input_dims = [tuple(substitute(size, raised) for size in dims) for dims in hub.input_dims]
 
 
 def _narrowed(size: Dim, symbols: list[Symbol], smallest: float, largest: float) -> Iterable[Symbol]:

@@ -81,15 +81,16 @@ def agreeing(folder, inputs, body, sizes=SIZES, **options):
     """The conversion, once it has agreed with the source at each of the sizes at which that runs."""
     source = saved(folder, inputs, body)
     conversion = bridge.convert(source, folder / "converted.ncnn.param", verify=False, **options)
-    least = {name: int(n) for name, n in re.findall(r"'(\w+)' must be at least (\d+)", "".join(conversion.notes))}
+    least = manifest_of(conversion).get("least_sizes", {})
     session, compared = session_of(source), 0
     for h, w in sizes:
         feeds = feeds_at(session, h, w)
+        if h < least.get("h", 0) or w < least.get("w", 0):
+            assert extracted(conversion, feeds.values()) is None, (h, w)
+            continue
         try:
             (expected,) = session.run(None, feeds)
         except (Fail, InvalidArgument, RuntimeException):
-            continue
-        if h < least.get("h", 0) or w < least.get("w", 0):
             continue
         expected = expected.transpose(conversion.outputs[0].order)
         actual = extracted(conversion, feeds.values())
@@ -107,7 +108,6 @@ def manifest_of(conversion):
 
 WITHOUT_EXPRESSIONS = {
     "strided convolution": f"{HALVED}  y = Relu(d)",
-    "valid convolution": "y = Conv<dilations=[1, 2]>(x, <4x8x3x2>)",
     "same upper": 'y = Conv<strides=[2, 3], auto_pad="SAME_UPPER">(x, <4x8x3x4>)',
     "same lower": 'y = Conv<strides=[2, 2], auto_pad="SAME_LOWER", group=8>(x, <8x1x3x3>)',
     "deconvolution": "y = ConvTranspose<strides=[2, 2], pads=[1, 0, 1, 1], output_padding=[1, 0]>(x, <8x4x3x3>)",
@@ -119,11 +119,9 @@ WITHOUT_EXPRESSIONS = {
     "gate": "m = GlobalAveragePool(x)  g = Sigmoid(m)  y = Mul(x, g)",
     "mean of rows": "m = ReduceMean(x, <[2]>)  y = Sub(x, m)",
     "softmax of columns": "y = Softmax<axis=2>(x)",
-    "border": "y = Slice(x, <[1, 0]>, <[-1, -2]>, <[2, 3]>)",
     "corner": "y = Slice(x, <[0, 0]>, <[4, 5]>, <[2, 3]>)",
-    "every other": "y = Slice(x, <[1, 0]>, <[9999999999, 9999999999]>, <[2, 3]>, <[2, 3]>)",
+    "every other": "y = Slice(x, <[0, 0]>, <[9999999999, 9999999999]>, <[2, 3]>, <[2, 3]>)",
     "last column": "y = Gather<axis=3>(x, <-1>)",
-    "reflection": 'y = Pad<mode="reflect">(x, <[0, 0, 2, 1, 0, 0, 1, 0]>)',
     "tokens": "t = Reshape(x, <[1, 8, -1]>)  u = Transpose<perm=[0, 2, 1]>(t)  y = MatMul(u, <8x4>)",
     "pixel shuffle": 'y = DepthToSpace<blocksize=2, mode="CRD">(x)',
     "nearest tripled": "y = Resize(x, , <[1.0, 1.0, 3.0, 2.0]>)",
@@ -132,6 +130,10 @@ WITHOUT_EXPRESSIONS = {
 }
 RESIZE = 'Resize<mode="{}", coordinate_transformation_mode="{}", nearest_mode="floor">'
 WITH_EXPRESSIONS = {
+    "valid convolution": "y = Conv<dilations=[1, 2]>(x, <4x8x3x2>)",
+    "border": "y = Slice(x, <[1, 0]>, <[-1, -2]>, <[2, 3]>)",
+    "odd rows": "y = Slice(x, <[1, 0]>, <[9999999999, 9999999999]>, <[2, 3]>, <[2, 3]>)",
+    "reflection": 'y = Pad<mode="reflect">(x, <[0, 0, 2, 1, 0, 0, 1, 0]>)',
     "skip that may broadcast": f"{HALVED}  u = Resize(d, , <[1.0, 1.0, 2.0, 2.0]>)  y = Add(u, x)",
     "skip that is joined": f"{HALVED}  u = Resize(d, , <[1.0, 1.0, 2.0, 2.0]>)  y = Concat<axis=1>(u, x)",
     "itself transposed": "t = Transpose<perm=[0, 1, 3, 2]>(x)  y = Sub(x, t)",
@@ -239,6 +241,23 @@ def test_extraction_fails_beyond_a_table_of_positions(tmp_path, positions):
     assert manifest_of(conversion)["size_limits"] == {"h": 16}
     assert "the file holds for 'h' up to 16; beyond that, extraction fails" in conversion.notes
     assert extracted(conversion, [np.ones((1, 17, 8), np.float32)]) is None
+
+
+def test_extraction_fails_where_a_window_overhangs_the_image(tmp_path):
+    """onnxruntime gives a row there, and ncnn's pooling would give other numbers."""
+    body = f"{HALVED}  y = MaxPool<kernel_shape=[2, 3], strides=[2, 3]>(d)"
+    conversion = agreeing(tmp_path, IMAGE, body, [(2, 5), (3, 4), (1, 1), (3, 5), (4, 9), (16, 16)])
+    assert manifest_of(conversion)["least_sizes"] == {"h": 3, "w": 5}
+    assert "the size 'w' must be at least 5; below that, extraction fails" in conversion.notes
+    assert "w is at least 5" in str(bridge.inspect(conversion.files[0]))
+    with pytest.raises(UnsupportedError, match="need ncnn 20250503; raise --ncnn-version, or fix 'h' and 'w'"):
+        bridge.convert(tmp_path / "model.onnx", tmp_path / "old.ncnn.param", ncnn_version=20240820)
+
+
+def test_extraction_fails_where_a_window_overhangs_two_lengths_together(tmp_path):
+    body = "c = Concat<axis=2>(x, z)  y = MaxPool<kernel_shape=[5], strides=[5]>(c)"
+    conversion = agreeing(tmp_path, "float[1, 8, h] x, float[1, 8, w] z", body, [(1, 4), (3, 2), (5, 7)])
+    assert extracted(conversion, [np.ones((1, 8, 2), np.float32)] * 2) is None
 
 
 def test_extraction_fails_where_two_lengths_pass_a_table_together(tmp_path):
