@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from bridge.backends.ncnn.lowering import LAYERS, Lowering
+from bridge.backends.ncnn.lowering import LAYERS, Lowering, fixed_sizes
 from bridge.errors import UnsupportedError
 from bridge.hub.symbols import Dim, Dims, product
 from bridge.hub.values import (
@@ -18,7 +18,6 @@ from bridge.hub.values import (
     private_producer,
     rank_of,
     required_data,
-    static_sizes,
 )
 from bridge.ncnn.graph import MAX_RANK, Blob, Params
 from bridge.ncnn.layers import SAME_PADDING, WINDOW_SUFFIXES, FeatureMask, GemmBroadcast
@@ -52,7 +51,7 @@ def _window_layer(
     b: Lowering, kind: str, x: ir.Value, kernel: np.ndarray, bias: np.ndarray | None, group: int, params: Params
 ) -> Blob:
     """A convolution or a deconvolution. The items of a batch become groups, with the same weights."""
-    (batch, channels), shape = static_sizes(b.result_dims[:2]), planes(b.result_dims)
+    (batch, channels), shape = fixed_sizes(b.result_dims[:2]), planes(b.result_dims)
     if batch > 1:
         kernel = np.concatenate([kernel] * batch)
         bias = None if bias is None else np.concatenate([bias] * batch)

@@ -57,6 +57,21 @@ _LARGEST_BLOB = 2**31 - 1
 _ANY_RESULT_TYPE = frozenset({"ArgMax", "Cast", "Custom", "If", "Loop", "Unsupported"})
 
 
+class OpenSizeError(UnsupportedError):
+    """A layer needs these sizes fixed, and its others may stay open."""
+
+    def __init__(self, sizes: Dims) -> None:
+        super().__init__(f"it needs a static size; {FIX_THE_INPUTS}")
+        self.sizes = sizes
+
+
+def fixed_sizes(sizes: Dims) -> tuple[int, ...]:
+    """`static_sizes` for all the sizes that a layer needs fixed, so that a refusal names no others."""
+    if symbols_in(sizes):
+        raise OpenSizeError(sizes)
+    return static_sizes(sizes)
+
+
 class Lowering(Builder):
     """A builder whose nodes turn into layers as soon as they are added."""
 
@@ -85,7 +100,7 @@ class Lowering(Builder):
     def result_dims(self) -> Dims:
         return known_dims(self.source.outputs[0])
 
-    def run(self, graph: ir.Graph, explain: Callable[[ir.Node, str], str]) -> list[Blocker]:
+    def run(self, graph: ir.Graph, explain: Callable[[ir.Node, UnsupportedError], str]) -> list[Blocker]:
         """Lowers every node. `explain` completes the reason for which one is refused."""
         blockers: list[Blocker] = []
         for node in graph:
@@ -94,7 +109,7 @@ class Lowering(Builder):
                 self._lower(node)
             except UnsupportedError as error:
                 if all(map(has_known_dims, inputs_of(node))) or not (blockers and self.measurer.has_open_sizes):
-                    blockers.append(blocker(node, explain(node, str(error))))
+                    blockers.append(blocker(node, explain(node, error)))
                 for value in filter(is_holdable, node.outputs):  # so that the nodes after it get their turn
                     self.blobs[value] = self.layer("Input", [], natural(dims_of(value)))
         return blockers

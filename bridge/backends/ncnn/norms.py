@@ -5,13 +5,12 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from bridge.backends.ncnn.lowering import LAYERS, Lowering
+from bridge.backends.ncnn.lowering import LAYERS, Lowering, fixed_sizes
 from bridge.hub.symbols import product
 from bridge.hub.values import (
     data_of,
     known_dims,
     rank_of,
-    static_sizes,
 )
 from bridge.ncnn.graph import MAX_RANK, Blob
 
@@ -50,7 +49,7 @@ def _layer_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Blob | ir.Value:
-    inner, stored = static_sizes(known_dims(x)[axis % rank_of(x) :]), b.stored_shape(x)
+    inner, stored = fixed_sizes(known_dims(x)[axis % rank_of(x) :]), b.stored_shape(x)
     size, is_centred = math.prod(inner), b.source.op_type == "LayerNormalization"
     operands = {"gamma_data": factor, "beta_data": bias} if is_centred else {"gamma_data": factor}
     weights = _affine(1, inner, **operands)
@@ -72,7 +71,7 @@ def _channel_norm(
     num_groups: int = 0,
     stash_type: int = 1,
 ) -> Blob | ir.Value:
-    (batch, channels), rest = static_sizes(known_dims(x)[:2]), known_dims(x)[2:]
+    (batch, channels), rest = fixed_sizes(known_dims(x)[:2]), known_dims(x)[2:]
     weights = _affine(batch, (channels,), gamma_data=factor, beta_data=bias)
     is_plain = weights and (weights["gamma_data"] == 1).all() and not weights["beta_data"].any()
     stored = {} if is_plain else weights
