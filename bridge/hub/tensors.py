@@ -1,6 +1,7 @@
 """A tensor of the source, how a converted model encodes it, and how far off that may be."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
@@ -13,6 +14,10 @@ from bridge.hub.shapes import Shape, inverse
 
 NamedShape = tuple[int | str | None, ...]  # an open size is its name, or None
 Size = TypeVar("Size")
+
+# Exporters write these for any size, so two of them need not be equal.
+_NO_NAME = re.compile(r"(?i)none|null|unk|unknown|dynamic|any")
+_NAME = re.compile(r"[A-Za-z_][\w.+* -]{0,63}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -189,6 +194,16 @@ class State:
 
 def show_named(shape: NamedShape) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def binding_names(shape: NamedShape) -> dict[int, str]:
+    """By axis, the names that mean one size in all inputs. A placeholder does not, nor a name that is here twice."""
+    names = ((axis, name) for axis, name in enumerate(shape) if isinstance(name, str) and shape.count(name) == 1)
+    return {axis: name for axis, name in names if _NAME.fullmatch(name) and not _NO_NAME.fullmatch(name)}
+
+
+def unnamed(shape: NamedShape) -> Shape:
+    return tuple(size if isinstance(size, int) else None for size in shape)
 
 
 def open_sizes(stated: Shape, actual: Sequence[Size]) -> list[Size]:

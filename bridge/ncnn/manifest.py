@@ -11,8 +11,7 @@ import onnx_ir as ir
 
 from bridge.errors import InvalidModelError, UnsupportedError
 from bridge.hub.model import Probe
-from bridge.hub.shapes import Shape
-from bridge.hub.tensors import Encoding, NamedShape, Port, open_sizes, show_named, with_open_sizes
+from bridge.hub.tensors import Encoding, NamedShape, Port, open_sizes, show_named, unnamed, with_open_sizes
 from bridge.ncnn.fields import Fields
 
 NEWEST_VERSION = 2
@@ -122,7 +121,7 @@ def _blob(entry: Fields, version: float) -> Probe:
     entry.require("perm", sorted(perm) == list(range(len(shape))), f"name each axis of {show_named(shape)} once")
     transposed = tuple(shape[axis] for axis in perm)
     should = f"hold as many elements as {show_named(transposed)}"
-    if None in _unnamed(shape):
+    if None in unnamed(shape):
         should += ", with each open size in its order and on an axis of its own"
     entry.require("blob_shape", _merged(blob_shape) == _merged(transposed), should)
     blob_dtype = entry.text("blob_dtype") if "blob_dtype" in entry.fields else "float32"
@@ -137,12 +136,12 @@ def _blob(entry: Fields, version: float) -> Probe:
     port = Port(
         name,
         dtype,
-        _unnamed(shape),
+        unnamed(shape),
         quantization=quantization,
         encoding=encoding,
         size_names=names if any(names) else (),
     )
-    return Probe(port, entry.text("blob"), np.dtype(blob_dtype), _unnamed(blob_shape))
+    return Probe(port, entry.text("blob"), np.dtype(blob_dtype), unnamed(blob_shape))
 
 
 def _state(entry: Fields) -> StateBlobs:
@@ -166,10 +165,6 @@ def _shape(entry: Fields, key: str, ranks: range, *, may_be_open: bool) -> Named
     elements = math.prod(size for size in sizes if isinstance(size, int))
     entry.require(key, elements <= _MOST_ELEMENTS, f"have at most {_MOST_ELEMENTS} elements")
     return sizes
-
-
-def _unnamed(shape: NamedShape) -> Shape:
-    return tuple(size if isinstance(size, int) else None for size in shape)
 
 
 def _merged(shape: NamedShape) -> NamedShape:

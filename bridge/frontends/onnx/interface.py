@@ -14,7 +14,8 @@ from bridge.hub.builder import new_graph
 from bridge.hub.editing import prune
 from bridge.hub.model import OPSET, Hub
 from bridge.hub.quantized import bound_outputs
-from bridge.hub.tensors import Port, State
+from bridge.hub.shapes import Shape
+from bridge.hub.tensors import NamedShape, Port, State
 from bridge.hub.values import dtype_of, new_value, producer, shape_of
 from bridge.options import Options
 
@@ -60,9 +61,15 @@ def _arguments(given: list[ir.Value], choose_shapes: ShapeChooser) -> tuple[list
         if not isinstance(value.type, ir.TensorType) or value.dtype in NO_NUMBERS:
             raise UnsupportedError(f"input {value.name!r} is no tensor of numbers; export the model with those")
         form = declared(value)
-        stated.append((value.name or "", None if form is None else form[1]))
+        stated.append((value.name or "", None if form is None else _named(value, form[1])))
     shapes, notes = choose_shapes(stated)
     return [new_value(dtype_of(value), shape) for value, shape in zip(given, shapes, strict=True)], notes
+
+
+def _named(value: ir.Value, shape: Shape) -> NamedShape:
+    """`shape`, with the file's name for each dynamic size that has one."""
+    names = (getattr(size, "value", None) or None for size in value.shape or ())
+    return tuple(name if size is None else size for size, name in zip(shape, names, strict=True))
 
 
 def _state_inputs(graph: ir.Graph) -> list[ir.Value]:

@@ -1,17 +1,12 @@
 """Gives each open size of the inputs a name, and with that a symbol."""
 
 import dataclasses
-import re
 from collections.abc import Collection
 
 from bridge.hub.model import Hub
 from bridge.hub.names import Names
 from bridge.hub.symbols import Symbol
-from bridge.hub.tensors import Port
-
-# Exporters write these for any size, so two of them need not be equal.
-_NO_NAME = re.compile(r"(?i)none|null|unk|unknown|dynamic|any")
-_NAME = re.compile(r"[A-Za-z_][\w.+* -]{0,63}", re.ASCII)
+from bridge.hub.tensors import binding_names
 
 
 def name_open_sizes(hub: Hub, may_be_empty: Collection[tuple[int, int]]) -> None:
@@ -19,7 +14,7 @@ def name_open_sizes(hub: Hub, may_be_empty: Collection[tuple[int, int]]) -> None
 
     `may_be_empty` has the index of an input and one of its axes. A size may be 0 if all its axes are listed there.
     """
-    stated = [_stated_names(port) for port in hub.inputs]
+    stated = [binding_names(port.named_shape) for port in hub.inputs]
     names = Names(name for each in stated for name in each.values())
     for index, (port, own) in enumerate(zip(hub.inputs, stated, strict=True)):
         for axis, size in enumerate(port.shape):
@@ -34,9 +29,3 @@ def name_open_sizes(hub: Hub, may_be_empty: Collection[tuple[int, int]]) -> None
         )
         for port, own in zip(hub.inputs, stated, strict=True)
     ]
-
-
-def _stated_names(port: Port) -> dict[int, str]:
-    shape = port.named_shape
-    names = ((axis, name) for axis, name in enumerate(shape) if isinstance(name, str) and shape.count(name) == 1)
-    return {axis: name for axis, name in names if _NAME.fullmatch(name) and not _NO_NAME.fullmatch(name)}

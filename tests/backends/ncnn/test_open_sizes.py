@@ -328,6 +328,49 @@ def test_a_dynamic_batch_becomes_one_unless_it_is_left_open(tmp_path):
     agreeing(tmp_path, "float[h, w, 8] x", "y = MatMul(x, <8x4>)", input_shapes=[[None, None, 8]])
 
 
+MASKED = "p = Transpose<perm=[0, 2, 1]>(x)  s = MatMul(x, p)  y = Add(s, z)"
+WITH_STATE = "m = ReduceMax(x, <[1]>)  y = Add(z, m)"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "given", "expected"),
+    [
+        ("float[b, h, 8] x, float[h, w] z", MASKED, {}, [(1, "h", 8), ("h", "w")]),
+        ("float[b, h, 8] x, float[h, w] z", MASKED, {"x": [1, 5, 8]}, [(1, 5, 8), (5, "w")]),
+        ("float[b, n] x, float[2, b, 8] z", WITH_STATE, {}, [(1, "n"), (2, 1, 8)]),
+        ("float[2, b, 8] z, float[b, n] x", WITH_STATE, {}, [(2, 1, 8), (1, "n")]),
+        ("float[b, n] x, float[2, b, 8] z", WITH_STATE, {"x": [3, None]}, [(3, "n"), (2, 3, 8)]),
+        ("float[b, n] x, float[2, b, 8] z", WITH_STATE, {"z": [2, None, 8]}, [("b", "n"), (2, "b", 8)]),
+        ("float[a, n] x, float[b, 8] z", WITH_STATE, {}, [(1, "n"), (1, 8)]),
+        ("float[None, 4] x, float[2, None, 8] z", WITH_STATE, {}, [(1, 4), (2, "in1_axis1", 8)]),
+    ],
+)
+def test_a_leading_name_has_one_size_in_all_inputs(tmp_path, inputs, body, given, expected):
+    source = saved(tmp_path, inputs, body)
+    conversion = bridge.convert(source, tmp_path / "converted.ncnn.param", input_shapes=given, verify=False)
+    assert [port.named_shape for port in conversion.inputs] == expected
+
+
+def test_a_mask_keeps_its_rows_open(tmp_path):
+    check(saved(tmp_path, "float[b, h, 8] x, float[h, h2] z", MASKED), "ncnn")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Conv<pads=[1, 1, 1, 1]>(x, <4x8x3x3>)",
+        "y = ConvTranspose(x, <8x4x2x2>)",
+        "y = InstanceNormalization(x, <8x>, <8x>)",
+    ],
+)
+def test_a_refusal_for_an_open_batch_names_it_alone(tmp_path, body):
+    source, target = saved(tmp_path, "float[b, 8, h, w] x", body), tmp_path / "converted.ncnn.param"
+    with pytest.raises(UnsupportedError, match=re.escape("fix 'b' with --input-shape 'x=N,8,?,?'")):
+        bridge.convert(source, target, input_shapes=[[None, 8, None, None]])
+    conversion = bridge.convert(source, target, input_shapes=[[2, 8, None, None]], verify=False)
+    assert conversion.inputs[0].named_shape == (2, 8, "h", "w")
+
+
 def test_a_strided_depthwise_layer_avoids_the_kernel_that_misreads_on_arm(tmp_path):
     conversion = agreeing(tmp_path, IMAGE, WITHOUT_EXPRESSIONS["same lower"])
     assert conversion.files[0].read_text().rstrip().endswith(" 31=1")
