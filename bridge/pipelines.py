@@ -23,7 +23,7 @@ from bridge.passes.layout.channels_last import put_channels_last
 from bridge.passes.layout.transposes import choose_layouts
 from bridge.passes.newer_operators import express_newer_operators
 from bridge.passes.onnxruntime_gaps import suit_onnxruntime
-from bridge.passes.opset import replace_newer_operators, respell
+from bridge.passes.opset import replace_newer_operators, use_older_forms
 from bridge.passes.quantization.exact_floats import in_exact_floats
 from bridge.passes.quantization.float_softmax import replace_integer_softmaxes
 from bridge.passes.quantization.io_types import float_interface, integer_interface
@@ -99,7 +99,7 @@ def as_standard_onnx(older_opset: int | None = None) -> list[Pass]:
         ),
         Pass.of(suit_onnxruntime),  # after the expansions, which use types that it has no kernels for
         Pass.of(separate_outputs),
-        *_when(older_opset is not None, Pass.of(respell, older_opset)),  # last: no pass reads the older forms
+        *_when(older_opset is not None, Pass.of(use_older_forms, older_opset)),  # last: no pass reads the older forms
     ]
 
 

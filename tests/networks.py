@@ -20,7 +20,7 @@ class Network:
     def weights(self, *shape, low=-1.0, high=1.0):
         return self.random.uniform(low, high, shape).astype(np.float32)
 
-    def codes(self, *shape, dtype=np.int8):
+    def integers(self, *shape, dtype=np.int8):
         return self.random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
     def tensor(self, operand):

@@ -91,7 +91,7 @@ class Onnx(Grower):
         if not self.quantized:
             return self.n.weights(*shape) * np.float32(reach)
         scales = self.n.weights(*shape[axis:][: self.rng.randint(0, 1)], low=0.5) * np.float32(reach / 127)
-        return self.n.op("DequantizeLinear", self.n.codes(*shape), scales, axis=axis)
+        return self.n.op("DequantizeLinear", self.n.integers(*shape), scales, axis=axis)
 
     def step_function(self, x, shape):
         kinds = "Relu Sigmoid Tanh Abs Neg HardSwish HardSigmoid LeakyRelu Elu Gelu Softplus Sin Clip"

@@ -116,7 +116,7 @@ def test_float_io_does_not_stop_half_way(tmp_path):
 def test_dynamic_quantization_has_only_its_own_form(tmp_path, quant):
     n = Network()
     codes, scale, zero = n.many("DynamicQuantizeLinear", 3, n.input(2, 8))
-    n.op("Mul", n.op("Cast", n.op("MatMulInteger", codes, n.codes(8, 4, dtype=np.uint8), zero), to=1), scale)
+    n.op("Mul", n.op("Cast", n.op("MatMulInteger", codes, n.integers(8, 4, dtype=np.uint8), zero), to=1), scale)
     with pytest.raises(bridge.UsageError, match=r"DynamicQuantizeLinear.*leave out --quant"):
         bridge.to_onnx(n.save(tmp_path), quant=quant)
     check(n.save(tmp_path), "onnx")

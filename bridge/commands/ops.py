@@ -44,7 +44,7 @@ def supported(name: str | None = None, *, markdown: bool = False) -> Support:
     from bridge.passes.quantization.to_float import HANDLERS
 
     lists = {source.name: {"read": sorted(source.frontend.operators())} for source in formats.SOURCES.values()}
-    tosa = {kind.removesuffix("Last") for kind in LOWERINGS.handled()} - {"Unsupported"}  # channels-last twins
+    tosa = {kind.removesuffix("Last") for kind in LOWERINGS.handled()} - {"Unsupported"}  # channels-last forms
     for target, table, direct in (("ncnn", LAYERS, LAYERS.handled() | HANDLERS.keys()), ("tosa", LOWERINGS, tosa)):
         composed = DECOMPOSITIONS.keys() - direct - table.keys()
         lists.setdefault(target, {}).update(

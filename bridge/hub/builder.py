@@ -216,3 +216,21 @@ class Builder:
 
     def offset(self, x: ir.Value, amount: float) -> ir.Value:
         return self.op("Add", x, amount) if amount else x
+
+
+class Visitor(Builder):
+    """Goes from node to node, and builds the replacement of each in front of it."""
+
+    def visit(self, node: ir.Node) -> None:
+        self.stand_for(node)
+        self.before = node
+
+    @property
+    def source(self) -> ir.Node:
+        """The node that is being visited."""
+        assert self.before is not None
+        return self.before
+
+    @property
+    def result(self) -> ir.Value:
+        return self.source.outputs[0]

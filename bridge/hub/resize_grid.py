@@ -20,12 +20,12 @@ _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 @dataclass(frozen=True)
 class ResizedAxis:
-    """`length` inputs become `size` outputs. `rule` is the coordinate_transformation_mode."""
+    """`length` inputs become `size` outputs. `coordinates` is the coordinate_transformation_mode."""
 
     length: int
     size: int
     scale: float
-    rule: str
+    coordinates: str
     region: tuple[float, float] = (0, 1)  # the part that tf_crop_and_resize keeps
 
     @property
@@ -35,11 +35,11 @@ class ResizedAxis:
     def locate(self, i: Any, scale: Any) -> Any:
         """Where the outputs `i` lie in the input, computed in the type of `scale`: a NumPy float or a Fraction.
 
-        The steps are those of onnxruntime, since in float32 they decide a tie.
+        The operations are those of onnxruntime, since in float32 they decide a tie.
         """
         number = type(scale)
         half, last, (low, high) = number(0.5), self.length - 1, map(number, self.region)
-        match self.rule:
+        match self.coordinates:
             case "asymmetric":
                 return i / scale
             case "half_pixel":
@@ -56,7 +56,7 @@ class ResizedAxis:
                 return i + half * (low + high) * last
             case "tf_crop_and_resize":
                 return low * last + i * (high - low) * last / (self.size - 1)
-        raise UnsupportedError(f"its coordinate_transformation_mode {self.rule!r} is not handled")
+        raise UnsupportedError(f"its coordinate_transformation_mode {self.coordinates!r} is not handled")
 
     def positions(self, dtype: type = np.float32) -> np.ndarray:
         """Of all outputs, as float64. They are computed in `dtype`, and runtimes use float32."""
@@ -74,12 +74,13 @@ def resized_axes(node: ir.Node) -> list[ResizedAxis]:
     given, old, new = attributes_of(node), static_shape(inputs_of(node)[0]), static_shape(node.outputs[0])
     if (mode := given.get("mode", "nearest")) not in ("nearest", "linear", "cubic"):
         raise UnsupportedError(f"its mode {mode!r} is not handled")
-    rule, listed = given.get("coordinate_transformation_mode", "half_pixel"), list(given.get("axes") or range(len(old)))
+    coordinates = given.get("coordinate_transformation_mode", "half_pixel")
+    listed = list(given.get("axes") or range(len(old)))
     regions = np.tile([0.0, 1.0], (len(old), 1))
-    if rule == "tf_crop_and_resize":
+    if coordinates == "tf_crop_and_resize":
         regions[listed] = required_data(input_at(node, 1), "roi").reshape(2, -1).T
     rows = zip(old, new, _scales(node, listed).tolist(), regions.tolist(), strict=True)
-    return [ResizedAxis(length, size, scale, rule, tuple(region)) for length, size, scale, region in rows]
+    return [ResizedAxis(length, size, scale, coordinates, tuple(region)) for length, size, scale, region in rows]
 
 
 def _scales(node: ir.Node, listed: list[int]) -> np.ndarray:

@@ -240,7 +240,7 @@ def _matmul(node: ir.Node, x: Dims) -> Dims:
 
 
 def _einsum(node: ir.Node, _: Dims) -> Dims | None:
-    """Only for an equation that spells out each axis."""
+    """Only for an equation that names each axis."""
     left, arrow, right = node.attributes.get_string("equation", "").replace(" ", "").partition("->")
     if not arrow or "." in left:
         return None

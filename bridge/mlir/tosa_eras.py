@@ -60,7 +60,7 @@ def kind_of(name: str) -> str | None:
     return kind if name.startswith("tosa.") and (kind in OPERATORS or kind in _NOT_IN_THE_TABLE) else None
 
 
-def respell(rewriter: Rewriter, op: Operator) -> None:
+def use_older_forms(rewriter: Rewriter, op: Operator) -> None:
     """Adds `op`, whose attributes are the parser's, or the operators that stand for it."""
     zero_points = op.attributes.pop("quantization_info", {})
     if isinstance(zero_points, Named):

@@ -164,7 +164,7 @@ class _Reader:
         if op.name in _CONSTANTS and len(results) == 1:
             self.constants[op] = self.filled(op, results[0], op.attributes.get("values", op.attributes.get("value")))
             return results
-        tosa_eras.respell(rewriter, self.operator(op, operands, list(results), scope))
+        tosa_eras.use_older_forms(rewriter, self.operator(op, operands, list(results), scope))
         return results
 
     def operator(self, op: Operation, inputs: list[Tensor], outputs: list[Tensor], scope: Scope) -> Operator:

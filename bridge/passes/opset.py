@@ -61,7 +61,7 @@ def _is_plain_pad(node: ir.Node) -> bool:
     return node.op_type == "Pad" and node.attributes.get_string("mode") != "wrap"
 
 
-def respell(hub: Hub, opset: int) -> None:
+def use_older_forms(hub: Hub, opset: int) -> None:
     """Gives each node the form that it has in this opset, and refuses those that have none."""
     blockers = []
     for node in walk(hub.graph):

@@ -15,7 +15,7 @@ from tests.networks import Network
 def test_data_and_weights_of_different_signs(tmp_path, kind, data, weights):
     n = Network()
     x_shape, w_shape = ((1, 16, 5, 5), (8, 16, 3, 3)) if "Conv" in kind else ((5, 64), (64, 8))
-    x, w = n.op("Transpose", n.input(*x_shape[::-1], dtype=data)), n.codes(*w_shape, dtype=weights)
+    x, w = n.op("Transpose", n.input(*x_shape[::-1], dtype=data)), n.integers(*w_shape, dtype=weights)
     x_zero, w_zero = (dtype(131 if dtype == np.uint8 else 3) for dtype in (data, weights))
     if "Integer" in kind:
         y = n.op("Add", n.op(kind, x, w), n.op(kind, x, w, x_zero, w_zero))

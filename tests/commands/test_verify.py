@@ -16,7 +16,7 @@ def network(folder, fault=None, *, quantized=True, prefix=""):
     n = Network()
 
     def layer(x, fault=None, scale=0.04):
-        kernel = n.codes(8, 8, 3, 3)
+        kernel = n.integers(8, 8, 3, 3)
         kernel[2:4, :4] *= -1 if fault == "weights" else 1
         start, pads = len(n.nodes), [2, 1, 0, 1] if fault == "padding" else [1] * 4
         real = n.op("DequantizeLinear", kernel, 0.002) if quantized else kernel * np.float32(0.002)

@@ -199,7 +199,7 @@ def test_no_old_attribute_is_used_before_its_kind_is_checked(kind):
         x, y = Tensor("x", dtype, (2,)), Tensor("y", dtype, (2,))
         op, rewriter = Operator(kind, [x, graphs.shape(0, 0)][:count], [y], {name: "a word"}), Rewriter([])
         with pytest.raises(BridgeError):
-            tosa_eras.respell(rewriter, op)
+            tosa_eras.use_older_forms(rewriter, op)
             upgrade(result := Graph(Block("main", [x], [y], rewriter.operators)))
             validate(result)
 

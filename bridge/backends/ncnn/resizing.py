@@ -43,7 +43,7 @@ def _resize(
     if not (is_static(x) and is_static(b.source.outputs[0])):
         return _resize_open_sizes(b, x, mode)
     axes = resized_axes(b.source)
-    if any(axis.rule == "tf_crop_and_resize" for axis in axes):
+    if any(axis.coordinates == "tf_crop_and_resize" for axis in axes):
         raise UnsupportedError("it crops; slice the image first, and give the Resize plain sizes")
     if attributes.get("antialias") and any(axis.scale < 1 for axis in axes):
         raise UnsupportedError("it shrinks with antialiasing; export it without, or resize outside the model")
@@ -55,7 +55,7 @@ def _resize_open_sizes(b: Lowering, x: ir.Value, mode: str) -> ir.Value:
     """Interp, with the sizes at which it would go wrong led around it. The layers for that do nothing at the others."""
     if not fits_interp(b.source) or (mode == "cubic" and min(map(least, known_dims(x)[2:])) < 4):
         raise UnsupportedError(f"ncnn has its grid only for some sizes; {FIX_THE_INPUTS}")
-    rule = coordinate_mode(b.source)
+    coordinates = coordinate_mode(b.source)
     old, new = ((1, *dims[2:])[-2:] for dims in (known_dims(x), b.result_dims))
     channels = planes(known_dims(x))[0]
     if set(old) == {1}:
@@ -63,7 +63,7 @@ def _resize_open_sizes(b: Lowering, x: ir.Value, mode: str) -> ir.Value:
     image = b.value(b.blob(x, (channels, *old)), (channels, *old))
     if mode == "nearest":
         return _interpolated(b, image, new, Interpolation.NEAREST)
-    kind, corners = _INTERP_TYPES[mode], rule == "align_corners"
+    kind, corners = _INTERP_TYPES[mode], coordinates == "align_corners"
     # Along an axis of one element it would read outside the blob, so that element is doubled first.
     image = _interpolated(b, image, tuple(maximum(length, 2) for length in old), Interpolation.NEAREST)
     if corners:  # a result of one element is the first of two, and alone it would divide by zero
@@ -71,7 +71,7 @@ def _resize_open_sizes(b: Lowering, x: ir.Value, mode: str) -> ir.Value:
         return crop(b, image, {axis: (0, size) for axis, size in enumerate(new, 1) if least(size) < 2})
     axes = enumerate(zip(old, new, strict=True), 1)
     shrinking = {axis: size for axis, (length, size) in axes if least(size) < 2 and least(size - length) < 0}
-    if rule == "pytorch_half_pixel" and shrinking:  # a result of one element is the first, so only that is kept
+    if coordinates == "pytorch_half_pixel" and shrinking:  # a result of one element is the first, so only that is kept
         lengths = known_dims(image)
         kept = {
             axis: minimum(lengths[axis], 1 + minimum(size - 1, 1) * lengths[axis]) for axis, size in shrinking.items()

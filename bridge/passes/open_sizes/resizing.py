@@ -47,27 +47,31 @@ def whole_factor(old: Size, new: Size) -> int | None:
 
 def fits_interp(node: ir.Node) -> bool:
     """Whether Interp reads a signal or an image where the node does, at every size."""
-    x, given, rule = inputs_of(node)[0], attributes_of(node), coordinate_mode(node)
+    x, given, coordinates = inputs_of(node)[0], attributes_of(node), coordinate_mode(node)
     old, new, scales = dims_of(x), dims_of(node.outputs[0]), stated_scales(node)
     if len(old) not in (3, 4) or old[:2] != new[:2] or (scales and scales[:2] != [1, 1]) or given.get("antialias"):
         return False
     if given.get("mode", "nearest") != "nearest":
         # Interp takes its scale from the sizes, which were rounded unless the scale is whole.
-        return rule == "align_corners" or (rule in _CENTRED and all(scale.is_integer() for scale in scales or ()))
+        return coordinates == "align_corners" or (
+            coordinates in _CENTRED and all(scale.is_integer() for scale in scales or ())
+        )
     factors = scales[2:] if scales else list(map(whole_factor, old[2:], new[2:]))
     rounding = given.get("nearest_mode", "round_prefer_floor")
-    return rule in ("asymmetric", *_CENTRED) and all(_repeats(factor, rule, rounding) for factor in factors)
+    return coordinates in ("asymmetric", *_CENTRED) and all(
+        _repeats(factor, coordinates, rounding) for factor in factors
+    )
 
 
 @functools.cache
-def _repeats(factor: float | None, rule: str, rounding: str) -> bool:
+def _repeats(factor: float | None, coordinates: str, rounding: str) -> bool:
     """Whether both the node and Interp repeat each element `factor` times, for all their rounding."""
     if not factor or factor % 1 or factor > _LONGEST_CHECKED:
         return False
     length = _LONGEST_CHECKED // int(factor)
     expected = np.arange(length).repeat(int(factor))
     picked = (np.arange(len(expected), dtype=np.float32) * (np.float32(1) / np.float32(factor))).astype(np.int64)
-    stated = ResizedAxis(length, len(expected), factor, rule).nearest(rounding)
+    stated = ResizedAxis(length, len(expected), factor, coordinates).nearest(rounding)
     return np.array_equal(picked, expected) and np.array_equal(stated, expected)
 
 
@@ -102,14 +106,14 @@ def resize_by_gathering(b: Builder, node: ir.Node) -> ir.Value | None:
     return x
 
 
-def _located(b: Builder, rule: str, old: Size, new: Size, scale: ir.Value | np.float32) -> ir.Value:
+def _located(b: Builder, coordinates: str, old: Size, new: Size, scale: ir.Value | np.float32) -> ir.Value:
     counted = count_to(b, new)
-    if rule == "asymmetric":
+    if coordinates == "asymmetric":
         return b.op("Div", counted, scale)
-    if rule == "align_corners":
+    if coordinates == "align_corners":
         return b.op("Div", b.op("Mul", counted, as_float(old - 1)), as_float(maximum(new - 1, 1)))
     places = b.op("Sub", b.op("Div", b.op("Add", counted, 0.5), scale), 0.5)
-    return places if rule == "half_pixel" else b.op("Mul", places, as_float(minimum(new - 1, 1)))
+    return places if coordinates == "half_pixel" else b.op("Mul", places, as_float(minimum(new - 1, 1)))
 
 
 def _rounded(b: Builder, places: ir.Value, rounding: str) -> ir.Value:

@@ -88,7 +88,7 @@ def _has_own_scales(tensor: ir.Value) -> bool:
 
 
 def _changes_sign(node: ir.Node) -> bool:
-    """Whether it is how the hub spells a RESCALE's `input_unsigned` or `output_unsigned`."""
+    """Whether it is how the hub writes a RESCALE's `input_unsigned` or `output_unsigned`."""
     if node.op_type != "Cast" or semantics_of(node).tosa is None:
         return False
     x, y = inputs_of(node)[0], node.outputs[0]

@@ -14,7 +14,7 @@ NPUS = ["ethos-u55", "ethos-u65", "ethos-u85"]
 
 
 def weights(n, *shape):
-    return n.op("DequantizeLinear", n.codes(*shape), 0.004)
+    return n.op("DequantizeLinear", n.integers(*shape), 0.004)
 
 
 def transformer(n):

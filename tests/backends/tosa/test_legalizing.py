@@ -27,10 +27,10 @@ def narrow_arithmetic(n):
     for dtype in (np.int8, np.uint8):
         x = n.input(3, 40, dtype=dtype)
         clipped = n.op("Clip", x, dtype(20), dtype(120))
-        n.op("Max", x, n.op("Min", clipped, n.codes(40, dtype=dtype)))
+        n.op("Max", x, n.op("Min", clipped, n.integers(40, dtype=dtype)))
         n.op("ArgMax", n.op("Pad", clipped, [0, 1, 0, 2], dtype(60)), axis=1)
         n.op("ReduceMax", n.op("Concat", clipped, x, axis=0), [0])
-        n.op("Where", n.op("Equal", x, clipped), n.codes(40, dtype=dtype), clipped)
+        n.op("Where", n.op("Equal", x, clipped), n.integers(40, dtype=dtype), clipped)
     n.op("BitShift", n.input(40, dtype=np.uint8), np.uint8(3), direction="RIGHT")
 
 
@@ -170,7 +170,7 @@ def test_a_qdq_network_is_integer_only(dtype, tmp_path):
     n, zero = Network(), np.iinfo(dtype).min + 120
 
     def weights(*shape):
-        return n.op("DequantizeLinear", n.codes(*shape), 0.004, np.int8(0))
+        return n.op("DequantizeLinear", n.integers(*shape), 0.004, np.int8(0))
 
     x = n.op("DequantizeLinear", n.input(1, 4, 8, 8, dtype=dtype), 0.02, dtype(zero))
     x = n.qdq(n.op("Relu", n.op("Conv", x, weights(6, 2, 3, 3), group=2, strides=[2, 2])), 0.03, zero, dtype)
@@ -192,7 +192,7 @@ def test_an_int8_tflite_network_is_bit_for_bit(to, tmp_path):
 def test_a_dead_channel_with_a_huge_bias_stays_within_rescales_range(tmp_path):
     n = Network()
     x, scales = n.op("DequantizeLinear", n.input(1, 2, 4, 4, dtype=np.int8), 0.5), np.float32([0.01, 1e-14])
-    weight = n.op("DequantizeLinear", n.codes(2, 2, 1, 1), scales, axis=0)
+    weight = n.op("DequantizeLinear", n.integers(2, 2, 1, 1), scales, axis=0)
     bias = n.op("DequantizeLinear", np.int32([5, 2**30 + 2**20]), scales * np.float32(0.5), axis=0)
     n.op("QuantizeLinear", n.op("Conv", x, weight, bias), 1.0, np.int8(0))
     check(n.save(tmp_path), "tosa")

@@ -78,11 +78,13 @@ def quantization(n):
     for dtype, zero in ((np.int8, 0), (np.int8, -3), (np.uint8, 127), (np.int16, 5), (np.uint16, 32768)):
         n.op("QuantizeLinear", x, 0.1, dtype(zero))
         n.op("DequantizeLinear", n.input(40, dtype=dtype), 0.3, dtype(zero))
-    n.op("QuantizeLinear", x, n.weights(6, low=0.1), n.codes(6), axis=0)
-    n.op("DequantizeLinear", n.input(3, 10, dtype=np.int8), n.weights(3, 3), n.codes(3, 3), axis=1, block_size=4)
+    n.op("QuantizeLinear", x, n.weights(6, low=0.1), n.integers(6), axis=0)
+    n.op("DequantizeLinear", n.input(3, 10, dtype=np.int8), n.weights(3, 3), n.integers(3, 3), axis=1, block_size=4)
     codes, _, zero = n.many("DynamicQuantizeLinear", 3, n.input(5, 7))
-    n.op("MatMulInteger", codes, n.codes(7, 3, dtype=np.uint8), zero, n.codes(3, dtype=np.uint8))
-    n.op("ConvInteger", n.op("Reshape", codes, [1, 1, 5, 7]), n.codes(2, 1, 3, 3, dtype=np.uint8), zero, pads=[1] * 4)
+    n.op("MatMulInteger", codes, n.integers(7, 3, dtype=np.uint8), zero, n.integers(3, dtype=np.uint8))
+    n.op(
+        "ConvInteger", n.op("Reshape", codes, [1, 1, 5, 7]), n.integers(2, 1, 3, 3, dtype=np.uint8), zero, pads=[1] * 4
+    )
 
 
 def recurrent(n):
@@ -132,7 +134,7 @@ def test_a_dynamically_quantized_layer(tmp_path, to):
     """As onnxruntime's quantize_dynamic writes it."""
     n = Network()
     codes, scale, zero = n.many("DynamicQuantizeLinear", 3, n.input(5, 64))
-    total = n.op("MatMulInteger", codes, n.codes(64, 3), zero, np.int8(0))
+    total = n.op("MatMulInteger", codes, n.integers(64, 3), zero, np.int8(0))
     n.op("Mul", n.op("Cast", total, to=TensorProto.FLOAT), n.op("Mul", scale, 0.01))
     report = check(n.save(tmp_path), to).report
     assert all(output.passed for output in report.legs[1].outputs), report

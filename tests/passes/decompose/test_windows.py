@@ -29,7 +29,7 @@ def test_convolutions(spatial, tmp_path):
     for group in (1, 2, 4) * 4:
         window = geometry(n, spatial, 5)
         n.op("Conv", x, n.weights(8, 4 // group, *window["kernel_shape"]), n.weights(8), group=group, **window)
-        weight = n.codes(8, 4 // group, *window["kernel_shape"], dtype=np.uint8)
+        weight = n.integers(8, 4 // group, *window["kernel_shape"], dtype=np.uint8)
         n.op("ConvInteger", codes, weight, np.uint8(100), np.uint8(7), group=group, **window)
     for rule in ("SAME_UPPER", "SAME_LOWER", "VALID"):
         n.op("Conv", x, n.weights(3, 4, *[4] * spatial), auto_pad=rule, strides=[3] * spatial)

@@ -79,10 +79,10 @@ def test_layer_norm_is_the_rounded_true_result(length, scale, epsilon, to, tmp_p
 @pytest.mark.parametrize("kind", ["InstanceNormalization", "LayerNormalization"])
 def test_a_norm_over_several_axes(kind, tmp_path):
     n, shape = Network(), (3,) if kind == "InstanceNormalization" else (3, 4, 5)
-    gamma = n.op("DequantizeLinear", n.codes(*shape), 0.01)
+    gamma = n.op("DequantizeLinear", n.integers(*shape), 0.01)
     axis = {} if kind == "InstanceNormalization" else {"axis": 1}
     stored(n, n.op(kind, real(n, 2, 3, 4, 5, scale=0.1), gamma, n.weights(*shape), **axis), 0.02)
-    assert_near_onnxruntime(n, tmp_path, n.codes(2, 3, 4, 5))
+    assert_near_onnxruntime(n, tmp_path, n.integers(2, 3, 4, 5))
 
 
 @pytest.mark.parametrize(
@@ -118,9 +118,9 @@ def test_a_chain_of_functions_across_reshapes_is_a_table(source, to, tmp_path):
 def test_a_quantized_operator_behind_moves_is_found(tmp_path):
     n = Network()
     x = n.op("Reshape", real(n, 2, 36, scale=0.02, zero=4), [1, 2, 6, 6])
-    y = n.op("Relu", n.op("Conv", x, n.op("DequantizeLinear", n.codes(3, 2, 3, 3), 0.01)))
+    y = n.op("Relu", n.op("Conv", x, n.op("DequantizeLinear", n.integers(3, 2, 3, 3), 0.01)))
     stored(n, n.op("Flatten", n.op("MaxPool", y, kernel_shape=[2, 2])), 0.05, -128)
-    assert_near_onnxruntime(n, tmp_path, n.codes(2, 36))
+    assert_near_onnxruntime(n, tmp_path, n.integers(2, 36))
     check(n.save(tmp_path), "tosa")
 
 
@@ -146,7 +146,7 @@ def test_16x8_with_zero_points(kind, weights, window, dtype, tmp_path):
     n, x, middle = Network(), hard_rows(32, np.int16).reshape(-1, 2, 4, 4), np.iinfo(dtype).max - 32767
     x = (x.astype(np.int32) + middle).astype(dtype)
     image = real(n, *x.shape, scale=1e-4, zero=middle + 9000, dtype=dtype)
-    y = n.op(kind, image, n.op("DequantizeLinear", n.codes(*weights), 0.01), **window)
+    y = n.op(kind, image, n.op("DequantizeLinear", n.integers(*weights), 0.01), **window)
     stored(n, y, 5e-4, middle - 20000, dtype)
     assert_near_onnxruntime(n, tmp_path, x, steps=2)
     check(n.save(tmp_path), "tosa")

@@ -118,7 +118,7 @@ def test_integers_beyond_float32_are_refused_all_at_once(tmp_path):
 def test_codes_with_a_scale_travel_as_real_values(tmp_path, quant):
     n = Network()
     x = n.op("DequantizeLinear", n.input(1, 3, 9, 9, dtype=np.uint8), 0.02, np.uint8(100))
-    kernel = n.op("DequantizeLinear", n.codes(5, 3, 3, 3), n.weights(5, low=1e-3, high=4e-3), axis=0)
+    kernel = n.op("DequantizeLinear", n.integers(5, 3, 3, 3), n.weights(5, low=1e-3, high=4e-3), axis=0)
     y = n.op("Softmax", n.qdq(n.op("Relu", n.op("Conv", x, kernel)), 0.01, -128), axis=1)
     n.op("QuantizeLinear", y, 1 / 256, np.int8(-128))
     conversion = check(n.save(tmp_path), "ncnn", quant=quant)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from bridge.hub.builder import Builder, Operand, as_values
+from bridge.hub.builder import Operand, Visitor, as_values
 from bridge.hub.marks import mark_of
 from bridge.hub.origin import Origin
 from bridge.hub.ranges import Range, Ranges, result_range
@@ -40,7 +40,7 @@ def is_replaced(x: ir.Value) -> bool:
     return mark is not None and mark.bound.is_approximate
 
 
-class Holder(Builder):
+class Holder(Visitor):
     """A builder that emits the exact float form of one integer node at a time, in front of that node."""
 
     def __init__(self, graph: ir.Graph) -> None:
@@ -48,20 +48,6 @@ class Holder(Builder):
         self.held: dict[ir.Value, Held] = {}
         self.ranges = Ranges()
         self._converted: dict[tuple[ir.Value, np.dtype, int], ir.Value] = {}
-
-    def visit(self, node: ir.Node) -> None:
-        self.stand_for(node)
-        self.before = node
-
-    @property
-    def source(self) -> ir.Node:
-        """The node that is being visited."""
-        assert self.before is not None
-        return self.before
-
-    @property
-    def result(self) -> ir.Value:
-        return self.source.outputs[0]
 
     def result_range(self) -> Range | None:
         """The range of the visited node's result, before it wraps around in its type."""

@@ -9,7 +9,7 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from bridge.errors import UnsupportedError
-from bridge.hub.builder import Builder
+from bridge.hub.builder import Visitor
 from bridge.hub.marks import mark_of, outranks, set_mark
 from bridge.hub.origin import Origin
 from bridge.hub.ranges import Range, given_range, result_range
@@ -99,7 +99,7 @@ def computed(
     return EmulatedInt(value, bounds, scale, offset, error, is_whole=is_whole, is_quantized=is_quantized, steps=steps)
 
 
-class IntEmulator(Builder):
+class IntEmulator(Visitor):
     """A builder that emits the float32 form of one integer node at a time, in front of that node."""
 
     def __init__(self, graph: ir.Graph, *, rounds: bool) -> None:
@@ -107,20 +107,6 @@ class IntEmulator(Builder):
         self.rounds = rounds
         self.emulated: dict[ir.Value, EmulatedInt] = {}
         self.may_flip = False  # some rounding is not proved to be the source's
-
-    def visit(self, node: ir.Node) -> None:
-        self.stand_for(node)
-        self.before = node
-
-    @property
-    def source(self) -> ir.Node:
-        """The node that is being visited."""
-        assert self.before is not None
-        return self.before
-
-    @property
-    def result(self) -> ir.Value:
-        return self.source.outputs[0]
 
     def range_of(self, x: ir.Value) -> Range:
         return self.emulated[x].range if x in self.emulated else _as_floats(given_range(x))

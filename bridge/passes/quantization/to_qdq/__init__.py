@@ -1,6 +1,6 @@
 """Lifts TOSA's integer arithmetic to QDQ groups: DequantizeLinear, float operators, QuantizeLinear.
 
-TOSA has no scales, only the ratios between them, in its RESCALEs. This is how it spells a residual sum:
+TOSA has no scales, only the ratios between them, in its RESCALEs. This is how it writes a residual sum:
 
     a = Rescale(x, 2**19, input_zp=-128)              int32
     b = Rescale(y, 0.75 * 2**19, input_zp=4)          int32

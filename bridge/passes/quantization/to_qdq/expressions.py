@@ -203,7 +203,7 @@ class Convolution:
 
     @property
     def is_dense(self) -> bool:
-        """Whether it is a matrix product: of images of one pixel, as TOSA spells a fully connected layer."""
+        """Whether it is a matrix product: of images of one pixel, as TOSA writes a fully connected layer."""
         x, weights = inputs_of(self.node)[:2]
         sizes = (*shape_of(x)[2:], *shape_of(weights)[2:], *shape_of(self.node.outputs[0])[2:])
         given = attributes_of(self.node)

@@ -1,4 +1,4 @@
-"""Finds where TOSA quantizes and dequantizes float32 tensors, which it spells with casts and arithmetic."""
+"""Finds where TOSA quantizes and dequantizes float32 tensors, which it writes with casts and arithmetic."""
 
 import math
 
@@ -138,7 +138,7 @@ def _before_rounding_away(node: ir.Node) -> ir.Value | None:
 
 
 def _corrected_product(y: ir.Value) -> tuple[ir.Value, float] | None:
-    """`x` and `factor`, if `y` is their product with its last bit corrected, as `exact_division` spells a quotient.
+    """`x` and `factor`, if `y` is their product with its last bit corrected, as `exact_division` writes a quotient.
 
     That is `Where(inf > |better|, better, x * factor)`, with a `better` that is linear in `x`, and is tried on probes.
     """
